@@ -19,7 +19,7 @@ from broker.core.context import Core
 from broker.core.database import Connection
 from broker.core.errors import Conflict, Invalid, NotFound, Unavailable, UsherError
 from broker.core.ids import new_id
-from broker.core.outbound import parse_url
+from broker.core.outbound.urls import parse_url
 from broker.core.text import clip
 from vault.store import Binding
 

@@ -15,7 +15,7 @@ from broker.core.actor import Actor
 from broker.core.context import Core
 from broker.core.database import Connection
 from broker.core.errors import Invalid
-from broker.core.outbound import Unreachable
+from broker.core.outbound.errors import Unreachable
 from broker.registry.probe import Prober
 from broker.upstream.keys import URL_SECRET, Key, check_key, key_header, store_key
 from broker.upstream.servers import AuthMethod, Server, is_shared_address

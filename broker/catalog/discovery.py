@@ -14,7 +14,7 @@ from broker.catalog.urls import ServerUrl, split_url, with_scheme
 from broker.core.actor import Actor
 from broker.core.context import Core
 from broker.core.errors import Invalid
-from broker.core.outbound import AddressRefused, Unreachable
+from broker.core.outbound.errors import AddressRefused, Unreachable
 from broker.core.text import clip, printable
 from broker.upstream.keys import URL_SECRET
 from broker.upstream.servers import AuthMethod, find_server

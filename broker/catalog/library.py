@@ -16,7 +16,7 @@ from broker.catalog.well_known import WELL_KNOWN
 from broker.core.actor import Actor
 from broker.core.context import Core
 from broker.core.errors import Invalid, NotFound
-from broker.core.outbound import AddressRefused, Unreachable
+from broker.core.outbound.errors import AddressRefused, Unreachable
 from broker.registry.probe import Prober
 
 ENOUGH = 20

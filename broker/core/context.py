@@ -11,7 +11,7 @@ from broker.core.clock import Clock
 from broker.core.database import Database, connect
 from broker.core.errors import CannotStart
 from broker.core.jobs import Jobs
-from broker.core.outbound import Outbound
+from broker.core.outbound.client import Outbound
 from broker.core.schema import migrate
 from broker.core.settings import Settings
 from vault.keyring import KeyRing, VaultError

@@ -15,7 +15,7 @@ from broker.access.approvals.states import Approval, read_sealed
 from broker.access.model import POLICY_WAIT, Ask, Permit
 from broker.core.context import Core
 from broker.core.errors import UsherError
-from broker.core.outbound import AddressRefused
+from broker.core.outbound.errors import AddressRefused
 from broker.endpoint.admission import Order
 from broker.endpoint.call import Call
 from broker.endpoint.forward import forward

@@ -6,7 +6,8 @@ from functools import partial
 from broker.core.context import Core
 from broker.core.errors import RateLimited, Unavailable, UsherError
 from broker.core.ids import AGENT_TOKEN_PREFIX
-from broker.core.outbound import Fetched, Unreachable
+from broker.core.outbound.client import Fetched
+from broker.core.outbound.errors import Unreachable
 from broker.core.throttle import Throttle
 from oauth.server import documents
 from oauth.server.endpoints import Endpoints

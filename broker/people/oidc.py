@@ -12,7 +12,7 @@ import msgspec
 
 from broker.core.context import Core
 from broker.core.errors import UsherError
-from broker.core.outbound import parse_url
+from broker.core.outbound.urls import parse_url
 from broker.core.text import clip, printable
 
 T = TypeVar("T")

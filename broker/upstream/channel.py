@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
-from aiohttp import ClientResponse
 from yarl import URL
 
-from broker.core import outbound
-from broker.core.outbound import Outbound, Unreachable
+from broker.core.outbound.client import MAX_REDIRECTS, Outbound
+from broker.core.outbound.errors import Unreachable
+from broker.core.outbound.response import Response
+from broker.core.outbound.urls import parse_url, resolve_reference
 from broker.core.text import clip, printable
 from broker.upstream.exchange import Authorization
 from broker.upstream.masking import Mask
@@ -45,17 +47,17 @@ class Caller:
 
 class Channel:
     def __init__(self, http: Outbound, url: str, trusted: bool, authorization: Authorization) -> None:
-        self.url = outbound.parse_url(authorization.url or url)
+        self.url = parse_url(authorization.url or url)
         self.authorization = authorization
         self.mask = Mask(authorization.secrets)
         self._secrets = authorization.secrets
         self._http, self._trusted = http, trusted
         self._proven = False  # Whether `url` has answered as an MCP endpoint.
-        self._lingering: set[ClientResponse] = set()
+        self._lingering: dict[Response, asyncio.TimerHandle] = {}
 
     async def open(
         self, caller: Caller, verb: str, headers: Mapping[str, str], body: bytes | None = None, url: URL | None = None
-    ) -> ClientResponse:
+    ) -> Response:
         """Send a request, and again only after a redirect or challenge. The caller closes the reply."""
         target, redirects, renewals = url or self.url, 0, 0
         while True:
@@ -69,10 +71,10 @@ class Channel:
                 return reply
             challenge = ", ".join(reply.headers.getall("WWW-Authenticate", ())) or None
             if reply.status < 400:
-                reply.release()
+                reply.close()
                 target, redirects = self._onward(reply, redirects), redirects + 1
             elif reply.status == 401 or (reply.status == 403 and "insufficient_scope" in (challenge or "")):
-                reply.release()
+                reply.close()
                 challenge = challenge and self.mask(challenge.encode(errors="replace")).decode(errors="replace")
                 if caller.renew is None or renewals == MAX_RENEWALS:
                     raise Challenged(reply.status, challenge)
@@ -81,17 +83,17 @@ class Channel:
             else:
                 return reply
 
-    async def messages(self, reply: ClientResponse) -> list[Incoming]:
-        return parse(self.mask(await outbound.read_body(reply, MAX_MESSAGE)))
+    async def messages(self, reply: Response) -> list[Incoming]:
+        return parse(self.mask(await reply.read(MAX_MESSAGE)))
 
-    async def refusal(self, reply: ClientResponse) -> tuple[Refusal, Incoming]:
+    async def refusal(self, reply: Response) -> tuple[Refusal, Incoming]:
         """Read an error reply. The message is empty if the body holds none."""
         body, message = b"", Incoming()
         with suppress(Unreachable):
-            body = self.mask(await outbound.read_body(reply, MAX_ERROR_BODY))
+            body = self.mask(await reply.read(MAX_ERROR_BODY))
             message = next(iter(parse(body)), message)
         said = message.error.message if message.error else body[:1000].decode(errors="replace").strip()
-        refusal = Refusal(reply.status, message.error, said, had_session="Mcp-Session-Id" in reply.request_info.headers)
+        refusal = Refusal(reply.status, message.error, said, had_session="Mcp-Session-Id" in reply.sent_headers)
         if message.error is None and (self.authorization.url or said.startswith("<")):
             # An error page is no help to read, and may quote a path that is secret.
             refusal.message = f"The server answered HTTP {reply.status}."
@@ -99,16 +101,19 @@ class Channel:
             refusal.hint = f"Retry after {pause} seconds."
         return refusal, message
 
-    def linger(self, reply: ClientResponse) -> None:
+    def linger(self, reply: Response) -> None:
         """Give a stream a moment to end after its last message: only then can its connection be used again."""
-        if reply.connection is not None:
-            self._lingering.add(reply)
-            timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, reply.close)
-            reply.connection.add_callback(timer.cancel)
-            reply.connection.add_callback(lambda: self._lingering.discard(reply))
+        if not reply.complete:
+            self._lingering[reply] = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._let_go, reply)
+            reply.when_complete(partial(self._let_go, reply))
 
     def close(self) -> None:
         for reply in list(self._lingering):
+            self._let_go(reply)
+
+    def _let_go(self, reply: Response) -> None:
+        if timer := self._lingering.pop(reply, None):
+            timer.cancel()
             reply.close()
 
     def _adopt(self, authorization: Authorization) -> None:
@@ -116,13 +121,13 @@ class Channel:
         self._secrets = tuple(dict.fromkeys((*authorization.secrets, *self._secrets)))[: len(authorization.secrets) + 4]
         self.authorization, self.mask = authorization, Mask(self._secrets)
 
-    def _onward(self, reply: ClientResponse, redirects: int) -> URL:
-        if redirects < outbound.MAX_REDIRECTS and (target := outbound.same_origin_redirect(reply)):
+    def _onward(self, reply: Response, redirects: int) -> URL:
+        if redirects < MAX_REDIRECTS and (target := reply.redirect()):
             # An endpoint that worked and now sends us somewhere else for a while is likely showing a sign-in page.
             respelled = target.path.rstrip("/") == reply.url.path.rstrip("/")
             if respelled or reply.status == 308 or not self._proven:
                 return target
-        elsewhere = outbound.resolve_reference(reply.url, reply.headers.get("Location", "")) or reply.url
+        elsewhere = resolve_reference(reply.url, reply.headers.get("Location", "")) or reply.url
         shown = f"{elsewhere.origin()}{'' if self.authorization.url else elsewhere.raw_path}"
         shown = printable(clip(self.mask(shown.encode(errors="replace")).decode(errors="replace"), 200))
         hint = "Correct the URL if the server has moved. If that is a sign-in page, sign in to the server again."
@@ -132,7 +137,7 @@ class Channel:
 class EventStream:
     """The events of one reply."""
 
-    def __init__(self, channel: Channel, reply: ClientResponse, limit: int | None = None) -> None:
+    def __init__(self, channel: Channel, reply: Response, limit: int | None = None) -> None:
         self.parser = EventParser(MAX_MESSAGE)
         self._channel, self._reply, self._left = channel, reply, limit
         self._ended = False
@@ -141,7 +146,7 @@ class EventStream:
         """Those that arrive next, perhaps none; None at the end."""
         if self._ended:
             return None
-        chunk = await outbound.read_chunk(self._reply, SLICE)
+        chunk = await self._reply.read_chunk(SLICE)
         if len(chunk) > SLICE // 8:
             await asyncio.sleep(0)  # A compressed flood is always ready to be read, and would never give way.
         if not chunk:

@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from broker.core.context import Core
 from broker.core.laggards import Laggards
-from broker.core.outbound import NoConnection, Unreachable
+from broker.core.outbound.errors import NoConnection, Unreachable
 from broker.core.text import clip, printable
 from broker.upstream.breaker import WHOLE_SERVER
 from broker.upstream.calls import Call

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from broker.core.context import Core
-from broker.core.outbound import Unreachable
+from broker.core.outbound.errors import Unreachable
 from broker.upstream.breaker import Breaker
 from broker.upstream.channel import Caller, Channel
 from broker.upstream.exchange import Holder

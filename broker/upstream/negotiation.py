@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from broker.core.jobs import Jobs
-from broker.core.outbound import NoConnection, Unreachable
+from broker.core.outbound.errors import NoConnection, Unreachable
 from broker.core.text import clip, printable
 from broker.upstream.calls import Call
 from broker.upstream.channel import Caller, Challenged, Channel

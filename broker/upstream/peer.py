@@ -3,9 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 
-from aiohttp import ClientResponse
-
-from broker.core.outbound import Unreachable
+from broker.core.outbound.errors import Unreachable
+from broker.core.outbound.response import Response
 from broker.upstream.calls import Call
 from broker.upstream.channel import EVENT_STREAM, Caller, Channel, EventStream
 from broker.upstream.exchange import Answer, Description, Notice
@@ -73,12 +72,12 @@ class Peer(ABC):
         self.channel.linger(reply)
         return answer
 
-    def _read_headers(self, reply: ClientResponse) -> None:  # noqa: B027
+    def _read_headers(self, reply: Response) -> None:  # noqa: B027
         """A place for a session to learn its id."""
 
-    async def _read_error(self, call: Call, reply: ClientResponse) -> Answer:
+    async def _read_error(self, call: Call, reply: Response) -> Answer:
         refusal, message = await self.channel.refusal(reply)
-        reply.release()
+        reply.close()
         if message.error and message.answers(call.id):
             about_the_request = message.error.code in ABOUT_THE_REQUEST
             if about_the_request or (not refusal.outdated and reply.status in (400, 404, 422, 500)):
@@ -106,7 +105,7 @@ class Peer(ABC):
             await call.notify(method, message.params)
 
 
-def is_event_stream(reply: ClientResponse) -> bool:
+def is_event_stream(reply: Response) -> bool:
     return reply.headers.get("Content-Type", "").lower().startswith(EVENT_STREAM)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from broker.core.outbound import Unreachable
+from broker.core.outbound.errors import Unreachable
 from broker.core.text import clip, printable
 from broker.upstream.exchange import Answer
 from broker.wire import messages

@@ -5,13 +5,13 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from aiohttp import ClientResponse
 from msgspec import Raw
 from yarl import URL
 
 from broker.core.errors import UsherError
 from broker.core.jobs import Jobs
-from broker.core.outbound import Unreachable
+from broker.core.outbound.errors import Unreachable
+from broker.core.outbound.response import Response
 from broker.upstream.calls import Call, rank
 from broker.upstream.channel import EVENT_STREAM, POST_HEADERS, Caller, Channel, EventStream
 from broker.upstream.exchange import Answer, Description, Notice, Outgoing
@@ -98,7 +98,7 @@ class Session(Peer):
     async def _exchange(self, call: Call, body: bytes) -> Answer:
         return await self._post(call, {**POST_HEADERS, **self._headers, **(call.request.headers or {})}, body)
 
-    def _read_headers(self, reply: ClientResponse) -> None:
+    def _read_headers(self, reply: Response) -> None:
         if not self._headers and reply.status < 300 and (session_id := reply.headers.get("Mcp-Session-Id")):
             self._headers["Mcp-Session-Id"] = session_id
 
@@ -121,14 +121,14 @@ class Session(Peer):
             if resumed is not None:
                 resumed.close()
 
-    async def _resume(self, call: Call, last_id: str) -> ClientResponse:
+    async def _resume(self, call: Call, last_id: str) -> Response:
         """Whatever goes wrong now, the call was sent: nobody may take it for one that was turned away."""
         with suppress(UsherError):
             if (reply := await self._get(call.caller, {"Last-Event-ID": last_id})) is not None:
                 return reply
         raise Lost
 
-    async def _get(self, caller: Caller, headers: dict[str, str]) -> ClientResponse | None:
+    async def _get(self, caller: Caller, headers: dict[str, str]) -> Response | None:
         reply = await self.channel.open(caller, "GET", {"Accept": EVENT_STREAM, **self._headers, **headers})
         if reply.status == 200 and is_event_stream(reply):
             return reply
@@ -155,7 +155,7 @@ class Session(Peer):
             self._offers_stream = reply is not None
             opened.set()
             if reply is not None:
-                async with reply:
+                with reply:
                     await self._pump(EventStream(self.channel, reply))
         finally:
             opened.set()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from broker.core.context import Core
-from broker.core.outbound import Unreachable
+from broker.core.outbound.errors import Unreachable
 from broker.upstream.channel import Caller, Challenged, Channel
 from broker.upstream.exchange import Authorization, Description
 from broker.upstream.negotiation import Negotiation

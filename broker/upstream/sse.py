@@ -3,9 +3,9 @@
 import asyncio
 from contextlib import suppress
 
-from aiohttp import ClientResponse
-
-from broker.core.outbound import Unreachable, resolve_reference, same_origin
+from broker.core.outbound.errors import Unreachable
+from broker.core.outbound.response import Response
+from broker.core.outbound.urls import resolve_reference, same_origin
 from broker.upstream.calls import Call
 from broker.upstream.channel import EVENT_STREAM, POST_HEADERS, Caller, EventStream
 from broker.upstream.exchange import Answer
@@ -43,7 +43,7 @@ class SseSession(Session):
     async def _listen(self, caller: Caller) -> None:
         """The stream is open already."""
 
-    def _hang_up(self, reply: ClientResponse) -> None:
+    def _hang_up(self, reply: Response) -> None:
         self.ended = True
         reply.close()
         self._end_notices()
@@ -58,7 +58,7 @@ class SseSession(Session):
         try:
             headers = {**POST_HEADERS, **self._headers, **(call.request.headers or {})}
             call.started = True
-            async with await self.channel.open(call.caller, "POST", headers, body, self._post_url) as reply:
+            with await self.channel.open(call.caller, "POST", headers, body, self._post_url) as reply:
                 if reply.status >= 400:
                     return await self._read_error(call, reply)
                 with suppress(Garbled):  # The body is mostly "Accepted", but a few servers answer in it.

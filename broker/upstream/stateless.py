@@ -33,7 +33,7 @@ class StatelessPeer(Peer):
         if not wanted:
             return
         call = Call(Outgoing("subscriptions/listen", {"notifications": wanted}), caller)
-        async with await self.channel.open(caller, "POST", *_compose(call)) as reply:
+        with await self.channel.open(caller, "POST", *_compose(call)) as reply:
             if reply.status >= 500:
                 raise (await self.channel.refusal(reply))[0]
             stream = EventStream(self.channel, reply)

@@ -7,7 +7,8 @@ import httpx2
 import pytest
 from aiohttp import web
 
-from broker.core.outbound import AddressRefused, Outbound, Unreachable
+from broker.core.outbound.client import Outbound
+from broker.core.outbound.errors import AddressRefused, Unreachable
 from broker.core.settings import Settings
 from tests.support.tls import self_signed
 from tests.support.upstream import Upstream

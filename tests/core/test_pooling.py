@@ -8,7 +8,7 @@ import pytest
 import uvloop
 from yarl import URL
 
-from broker.core.outbound import Unreachable, read_body
+from broker.core.outbound.errors import Unreachable
 from tests.core.test_outbound import LOOPBACK, outbound
 from tests.support.tls import self_signed
 
@@ -44,8 +44,8 @@ async def raw_server(serve, tls=None):
 
 
 async def ask(http, method, url, who, body=None):
-    async with await http.request(method, URL(url), trusted=True, headers={"Who": who}, body=body) as answer:
-        return await read_body(answer, 100)
+    with await http.request(method, URL(url), trusted=True, headers={"Who": who}, body=body) as answer:
+        return await answer.read(100)
 
 
 @pytest.mark.parametrize("method", ["POST", "GET"])
@@ -62,14 +62,34 @@ async def test_a_reply_that_came_unasked_reaches_nobody(method):
         assert await ask(http, method, url, "bob") == b"bob"
 
 
-async def test_a_token_reply_that_is_repeated_late_reaches_nobody():
+def repeating(status):
     async def serve(reader, writer):
         first, _ = await read_head(reader)
         while True:
-            writer.write(reply(first))
+            writer.write(reply(first, status))
             await read_head(reader)
 
-    async with raw_server(serve) as (http, url, _):
+    return serve
+
+
+@pytest.mark.parametrize("status", [400, 429, 500])
+async def test_an_error_that_is_repeated_late_reaches_nobody(status):
+    async with raw_server(repeating(status)) as (http, url, _):
+        assert [await ask(http, "POST", url, who) for who in ("ann", "bob")] == [b"ann", b"bob"]
+
+
+async def test_an_interim_reply_is_passed_over():
+    async def serve(reader, writer):
+        while True:
+            writer.write(b"HTTP/1.1 103 Early Hints\r\n\r\n" + reply((await read_head(reader))[0]))
+
+    async with raw_server(serve) as (http, url, writers):
+        assert [await ask(http, "POST", url, who) for who in ("ann", "bob")] == [b"ann", b"bob"]
+        assert len(writers) == 1
+
+
+async def test_a_token_reply_that_is_repeated_late_reaches_nobody():
+    async with raw_server(repeating(200)) as (http, url, _):
         for who in ("ann", "bob"):
             assert (await http.fetch(url, trusted=True, method="POST", headers={"Who": who})).body == who.encode()
 

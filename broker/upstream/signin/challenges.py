@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from psycopg.types.json import Jsonb
 
 from broker.core.context import Core
-from broker.core.outbound import Unreachable, parse_url
+from broker.core.outbound.errors import Unreachable
+from broker.core.outbound.urls import parse_url
 from broker.upstream.servers import Server
 from oauth.client.model import Challenge
 
@@ -27,9 +28,7 @@ async def ask_server(core: Core, server: Server, adapter: "Adapter") -> Challeng
     try:
         async with asyncio.timeout(_ASK_SECONDS):
             url = parse_url(server.url)
-            async with await core.http.request(
-                method, url, trusted=server.trusted, headers=_HEADERS, body=body
-            ) as reply:
+            with await core.http.request(method, url, trusted=server.trusted, headers=_HEADERS, body=body) as reply:
                 return adapter.read_challenge(", ".join(reply.headers.getall("WWW-Authenticate", ())))
     except (Unreachable, TimeoutError):
         return {}  # Discovery has other places to look, and will say what is wrong.

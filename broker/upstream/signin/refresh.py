@@ -16,7 +16,7 @@ from psycopg.rows import DictRow
 
 from broker.core.context import Core
 from broker.core.errors import UsherError
-from broker.core.outbound import AddressRefused
+from broker.core.outbound.errors import AddressRefused
 from broker.upstream.credential_store import Grant, HeldGrant
 from broker.upstream.sealed import seal
 from broker.upstream.servers import Server

@@ -6,7 +6,7 @@ from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.core.outbound import Unreachable
+from broker.core.outbound.errors import Unreachable
 from broker.upstream.exchange import UpstreamFailed
 from broker.upstream.masking import Mask
 from broker.upstream.replies import answer_of, parse

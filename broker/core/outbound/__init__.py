@@ -1,0 +1,1 @@
+"""Every HTTP request that Usher makes: guarded addresses, no cookies, bounded time and size."""
