@@ -14,8 +14,8 @@ log = logging.getLogger(__name__)
 _FLUSH_SECONDS = 0.2
 _MOST_WAITING = 200_000  # while the database is away; later outcomes stay unknown
 _WRITE = """
-UPDATE audit_calls c SET outcome = o.outcome, duration_ms = o.duration_ms
-FROM json_to_recordset(%s::json) o(id bigint, outcome text, duration_ms real) WHERE c.id = o.id
+UPDATE audit_calls c SET outcome = o.outcome, duration_ms = round(o.seconds * 1e5) / 100
+FROM json_to_recordset(%s::json) o(id bigint, outcome text, seconds float8) WHERE c.id = o.id
 """
 
 
@@ -36,7 +36,7 @@ class CallRecord(msgspec.Struct, omit_defaults=True, gc=False):
 class _Outcome(msgspec.Struct, gc=False):
     id: int
     outcome: str
-    duration_ms: float
+    seconds: float
 
 
 class Outcomes:
@@ -47,7 +47,7 @@ class Outcomes:
 
     def note(self, record_id: int, outcome: str, seconds: float) -> None:
         if len(self._waiting) < _MOST_WAITING:
-            self._waiting.append(_Outcome(record_id, outcome, round(seconds * 1000, 2)))
+            self._waiting.append(_Outcome(record_id, outcome, seconds))
         if not self._flushing:
             self._flushing = True
             self._core.jobs.background(self._flush_while_busy())

@@ -1,11 +1,15 @@
 """The only reader of the wall clock."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 
 class Clock:
+    def timestamp(self) -> float:
+        return time.time()
+
     def now(self) -> datetime:
-        return datetime.now(UTC)
+        return datetime.fromtimestamp(self.timestamp(), UTC)
 
     def after(self, span: timedelta) -> datetime:
         return self.now() + span

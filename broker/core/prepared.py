@@ -1,4 +1,4 @@
-"""One statement, run again and again on a connection of its own.
+"""A few statements, run again and again on a connection of their own.
 
 It goes straight through psycopg's libpq layer, and answers by a callback: a cursor, adapters, a task and a timer for
 each run would cost more than the statement.
@@ -6,7 +6,7 @@ each run would cost more than the statement.
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import psycopg
 from psycopg.pq import ExecStatus
@@ -16,39 +16,42 @@ from broker.core.database import WAIT_SECONDS, Connection, connect
 
 log = logging.getLogger(__name__)
 
-_NAME = b"statement"
 _TICK_SECONDS = 0.5
+_GAVE_ROWS = ExecStatus.TUPLES_OK.value
 
+Params = Sequence[bytes | None]
 Done = Callable[[PGresult | None], None]
 
 
 class Prepared:
     """Connects when it has to, and takes text parameters. One run at a time."""
 
-    def __init__(self, url: str, settings: str, statement: str) -> None:
-        self._url, self._setup = url, f"{settings}; PREPARE {_NAME.decode()} AS {statement}"
+    def __init__(self, url: str, settings: str, statements: Mapping[bytes, str]) -> None:
+        self._url = url
+        self._setup = [settings, *(f"PREPARE {name.decode()} AS {text}" for name, text in statements.items())]
         self._loop = asyncio.get_running_loop()
         self._session: _Session | None = None
         self._opening: asyncio.Task[None] | None = None
 
-    def run(self, params: Sequence[bytes], done: Done) -> None:
+    def run(self, name: bytes, params: Params, done: Done) -> None:
         """Calls `done` once: with the rows after the commit, or with None if it may or may not have committed."""
         if self._session and not self._session.closed:
-            self._session.run(params, done)
+            self._session.run(name, params, done)
         else:
-            self._opening = self._loop.create_task(self._open_and_run(params, done))
+            self._opening = self._loop.create_task(self._open_and_run(name, params, done))
 
     def close(self) -> None:
         """Only while no run is under way."""
         if self._session:
             self._session.close()
 
-    async def _open_and_run(self, params: Sequence[bytes], done: Done) -> None:
+    async def _open_and_run(self, name: bytes, params: Params, done: Done) -> None:
         try:
             async with asyncio.timeout(WAIT_SECONDS):
                 conn = await connect(self._url)
                 try:
-                    await conn.execute(self._setup)
+                    for step in self._setup:
+                        await conn.execute(step)
                 except BaseException:
                     await conn.close()
                     raise
@@ -56,7 +59,7 @@ class Prepared:
         except Exception as error:  # noqa: BLE001 (without `done`, every later request would wait for ever)
             _fail(done, type(error).__name__)
         else:
-            self._session.run(params, done)
+            self._session.run(name, params, done)
 
 
 class _Session:
@@ -70,10 +73,10 @@ class _Session:
         self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
         self._loop.add_reader(self._socket, self._read)
 
-    def run(self, params: Sequence[bytes], done: Done) -> None:
+    def run(self, name: bytes, params: Params, done: Done) -> None:
         self._done, self._ticks = done, 0
         try:
-            self._libpq.send_query_prepared(_NAME, params)
+            self._libpq.send_query_prepared(name, params)
             if self._libpq.flush():
                 self._loop.add_writer(self._socket, self._write)
         except psycopg.Error:
@@ -116,7 +119,7 @@ class _Session:
 
     def _settle(self, done: Done) -> None:
         results, self._results = self._results, []
-        if len(results) == 1 and results[0].status == ExecStatus.TUPLES_OK:  # an error in the commit is a second one
+        if len(results) == 1 and results[0].status == _GAVE_ROWS:  # an error in the commit is a second one
             self._done = None
             done(results[0])
         else:

@@ -102,4 +102,4 @@ class Accounts(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         return OAuthToken(access_token=access, refresh_token=refresh, expires_in=_TOKEN_SECONDS, scope=SCOPE)
 
     def _after(self, seconds: int) -> int:
-        return int(self._clock.now().timestamp()) + seconds
+        return int(self._clock.timestamp()) + seconds

@@ -10,6 +10,7 @@ from functools import partial
 from typing import NoReturn
 
 import msgspec
+from msgspec.structs import astuple
 from psycopg.pq.abc import PGresult
 
 from broker.access.model import Versions
@@ -18,38 +19,12 @@ from broker.core.cache import Cache
 from broker.core.context import Core
 from broker.core.errors import Forbidden, Unauthenticated, Unavailable
 from broker.core.prepared import Prepared
+from broker.endpoint.gate_statements import BATCH, LONE, SETTINGS
 from broker.wire.messages import MALFORMED, encode
 
 log = logging.getLogger(__name__)
 
 _MOST_REMEMBERED = 100_000
-_SESSION = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off"
-# A row for each request with a live token. Setting up each node of the plan is most of a lone call's cost here.
-_STATEMENT = """
-WITH live AS MATERIALIZED (
-    SELECT *, CASE WHEN method IS NOT NULL AND enabled AND (stamp IS NULL OR stamp = system + organization + person)
-                   THEN nextval('audit_calls_id_seq') END AS id
-    FROM ROWS FROM (
-        json_to_recordset($2::json) AS (token text, stamp bigint, instance_id text, method text, tool text,
-                                        arguments_hash text, arguments_size integer, outcome text, reason text)
-    ) WITH ORDINALITY request, LATERAL (
-        SELECT agent_id, person_id, organization_id, audience,
-               (SELECT endpoint_enabled FROM organizations WHERE id = l.organization_id) AS enabled,
-               (SELECT version FROM scopes WHERE id = 'system') AS system,
-               (SELECT version FROM scopes WHERE id = l.organization_id) AS organization,
-               (SELECT version FROM scopes WHERE id = l.person_id) AS person
-        FROM live_agent_tokens l WHERE digest = decode(token, 'hex') AND expires_at > to_timestamp($1) LIMIT 1
-    ) standing
-), recorded AS (
-    INSERT INTO audit_calls (id, at, organization_id, person_id, agent_id, instance_id, method, tool,
-                             arguments_hash, arguments_size, outcome, reason)
-    SELECT id, to_timestamp($1), organization_id, person_id, agent_id, instance_id, method, tool,
-           decode(arguments_hash, 'hex'), arguments_size, outcome, reason FROM live WHERE id IS NOT NULL
-)
-SELECT ordinality, id, CASE WHEN id IS NULL OR stamp IS NULL THEN json_build_array(
-    agent_id, person_id, organization_id, audience, enabled, ARRAY[system, organization, person]
-) END FROM live
-"""
 
 
 class Standing(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -78,11 +53,12 @@ class Gate:
 
     def __init__(self, core: Core) -> None:
         self._clock, self._loop = core.clock, asyncio.get_running_loop()
-        self._statement = Prepared(core.db.url, _SESSION, _STATEMENT)
+        self._statements = Prepared(core.db.url, SETTINGS, {b"batch": BATCH, b"lone": LONE})
         self._remembered: Cache[Standing] = Cache(_MOST_REMEMBERED)
         self._requests: list[CallRecord | _Check] = []
         self._waiters: list[_Waiter] = []
         self._busy = False
+        self._crowded = False  # whether the last statement was shared
 
     def remembered(self, token: str) -> Standing | None:
         """As it last was. Good for preparing a call, never for answering one."""
@@ -102,7 +78,7 @@ class Gate:
     async def close(self) -> None:
         if self._busy:
             await self._join(_Check(""))  # behind all that still wait
-        self._statement.close()
+        self._statements.close()
 
     def _judge(self, token: str, found: bytes | None) -> Standing:
         if not found:
@@ -125,25 +101,47 @@ class Gate:
         self._waiters.append(waiter)
         if not self._busy:
             self._busy = True
-            self._loop.call_soon(self._send)  # after the others that this turn of the loop has read
+            if self._crowded:
+                self._loop.call_soon(self._send)  # after the others that this turn of the loop has read
+            else:
+                self._send()
         return waiter
 
     def _send(self) -> None:
         requests, waiters, self._requests, self._waiters = self._requests, self._waiters, [], []
-        params = (encode(self._clock.now().timestamp()), encode(requests))
-        self._statement.run(params, partial(self._answer, waiters))
+        self._crowded, first = len(requests) > 1, requests[0]
+        if self._crowded or isinstance(first, _Check) or first.stamp is None:
+            self._send_batch(requests, waiters)
+        else:
+            fields = [None if value is None else str(value).encode() for value in astuple(first)]
+            self._statements.run(b"lone", (self._now(), *fields), partial(self._answer_lone, first, waiters))
 
-    def _answer(self, waiters: list[_Waiter], rows: PGresult | None) -> None:
+    def _send_batch(self, requests: list[CallRecord | _Check], waiters: list[_Waiter]) -> None:
+        self._statements.run(b"batch", (self._now(), encode(requests)), partial(self._answer_batch, waiters))
+
+    def _answer_lone(self, record: CallRecord, waiters: list[_Waiter], rows: PGresult | None) -> None:
+        if rows is None or rows.ntuples:
+            self._answer(waiters, [(rows.get_value(0, 0), None) if rows else None])
+        else:  # Nothing was written, and only the longer statement tells why.
+            self._send_batch([record], waiters)
+
+    def _answer_batch(self, waiters: list[_Waiter], rows: PGresult | None) -> None:
         findings: list[_Finding | None] = [None if rows is None else _DEAD] * len(waiters)
         if rows is not None:
             for row in range(rows.ntuples):
                 findings[int(rows.get_value(row, 0) or 0) - 1] = (rows.get_value(row, 1), rows.get_value(row, 2))
-        for waiter, finding in zip(waiters, findings, strict=True):
+        self._answer(waiters, findings)
+
+    def _answer(self, waiters: list[_Waiter], findings: list[_Finding | None]) -> None:
+        for place, waiter in enumerate(waiters):
             if not waiter.done():
-                waiter.set_result(finding)
+                waiter.set_result(findings[place])
         self._busy = bool(self._waiters)
         if self._busy:
             self._send()
+
+    def _now(self) -> bytes:
+        return encode(self._clock.timestamp())
 
 
 def _refuse() -> NoReturn:

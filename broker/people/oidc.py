@@ -100,7 +100,7 @@ async def redeem(
         raise ProviderFault(f"The provider did not sign you in: {_quoted(reply.get('error', 'no code'))}.", _HINT)
     tokens = await _exchange(core, metadata, client, attempt, reply["code"])
     keys = await _ask(core, _Keys, "keys", metadata.jwks_uri, client.trusted)
-    claims = check_id_token(tokens.id_token, keys.keys, client, attempt.nonce, core.clock.now().timestamp())
+    claims = check_id_token(tokens.id_token, keys.keys, client, attempt.nonce, core.clock.timestamp())
     if wanted <= claims.keys() or not metadata.userinfo_endpoint:
         return claims
     bearer = {"Authorization": f"Bearer {tokens.access_token}"}

@@ -167,7 +167,7 @@ class Credentials:
         return CredentialFailed(f"Usher has no working token for {server.name} just now. {problem}", hint)
 
     def _now(self) -> float:
-        return self._core.clock.now().timestamp()
+        return self._core.clock.timestamp()
 
 
 def _expiry(held: HeldGrant) -> float:

@@ -4,7 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from broker.core.context import Core
@@ -20,8 +20,8 @@ from broker.wire.messages import RELAYED
 from broker.wire.revisions import STATELESS
 
 CONNECT_SECONDS = 60
-REST_AFTER = timedelta(minutes=2)
-END_AFTER = timedelta(minutes=30)
+REST_AFTER = timedelta(minutes=2).total_seconds()
+END_AFTER = timedelta(minutes=30).total_seconds()
 REMOVED = "removed"  # sent by the `announce_removal` trigger, with the server's id
 
 Declared = tuple[tuple[str, tuple[str, ...]], ...]
@@ -52,7 +52,7 @@ class Seat:
 
     key: SeatKey
     peer: Peer
-    used_at: datetime
+    used_at: float
     users: int = 0
     dropped: bool = False
 
@@ -99,7 +99,7 @@ class Links:
 
     def leave(self, seat: Seat) -> None:
         seat.users -= 1
-        seat.used_at = self._core.clock.now()
+        seat.used_at = self._core.clock.timestamp()
         if seat.dropped and not seat.users:
             self._core.jobs.finish(seat.peer.close())
 
@@ -131,7 +131,7 @@ class Links:
             self._seat(key, peer)
 
     async def sweep(self) -> None:
-        now = self._core.clock.now()
+        now = self._core.clock.timestamp()
         for seat in [seat for seat in self._seats.values() if not seat.users and now - seat.used_at > REST_AFTER]:
             if now - seat.used_at > END_AFTER:
                 self.drop(seat)
@@ -164,7 +164,7 @@ class Links:
     def _seat(self, key: SeatKey, peer: Peer) -> Seat:
         if key in self._seats or len(self._seats) >= self._most_seats:
             self.drop(self._seats.get(key) or next(iter(self._seats.values())))
-        seat = self._seats[key] = Seat(key, peer, self._core.clock.now())
+        seat = self._seats[key] = Seat(key, peer, self._core.clock.timestamp())
         return seat
 
     def _channel(self, server: Server, caller: Caller) -> Channel:

@@ -21,8 +21,8 @@ class MovableClock(Clock):
     def __init__(self):
         self.offset = timedelta()
 
-    def now(self):
-        return super().now() + self.offset
+    def timestamp(self):
+        return super().timestamp() + self.offset.total_seconds()
 
     def advance(self, **span):
         self.offset += timedelta(**span)

@@ -152,7 +152,7 @@ def _document_client(core: Core, options: OAuthOptions, provider: Provider) -> C
 
 def _serves(core: Core, known: _Registration, scopes: tuple[str, ...]) -> bool:
     expiry = known.client.expires_at
-    expired = expiry is not None and expiry <= core.clock.now().timestamp() + _EXPIRY_MARGIN
+    expired = expiry is not None and expiry <= core.clock.timestamp() + _EXPIRY_MARGIN
     return not expired and set(scopes) <= set(known.scopes)
 
 

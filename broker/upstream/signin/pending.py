@@ -93,7 +93,7 @@ async def open_pending(conn: Connection, core: Core, row: DictRow) -> Pending:
 
 async def succeed(core: Core, actor: Actor, server: Server, terms: Terms, tokens: Tokens) -> None:
     """The new grant takes the old one's place in one commit. The old one is not revoked: it may be the same one."""
-    grant = issued(Grant(), terms, tokens, core.clock.now().timestamp())
+    grant = issued(Grant(), terms, tokens, core.clock.timestamp())
     async with core.db.transaction() as tx:
         await save_credential(tx, core, actor, server, grant)
         details = {"issuer": terms.provider.issuer, "scopes": list(terms.scopes)}

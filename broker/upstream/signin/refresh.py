@@ -107,7 +107,7 @@ async def _overtaken(core: Core, held: HeldGrant) -> bool:
 
 
 async def _exchange(core: Core, server: Server, adapter: "Adapter", grant: Grant) -> Grant:
-    began = core.clock.now().timestamp()
+    began = core.clock.timestamp()
     try:
         async with asyncio.timeout(DEADLINE_SECONDS):
             terms = await _current_terms(core, server, adapter, grant)
