@@ -32,7 +32,7 @@ class Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send, server: str | None) -> None:
         headers: dict[bytes, bytes] = dict(scope["headers"])
         accept = headers.get(b"accept", b"")
-        reply, origin = Reply(send, b"text/event-stream" in accept or b"*/*" in accept), ""
+        reply, origin = Reply(scope, send, b"text/event-stream" in accept or b"*/*" in accept), ""
         reply.headers.append(begin_request())
         try:
             host = headers.get(b"host", b"")

@@ -1,20 +1,21 @@
 """The HTTP reply to an MCP request: plain JSON, or an event stream as soon as anything must go ahead of the end."""
 
-from starlette.types import Send
+from starlette.types import Scope, Send
 
 from broker.wire.events import encode_event
 
 Headers = list[tuple[bytes, bytes]]
+AT_ONCE = "usher.reply_at_once"  # in the scope, where the server has a quicker way for a whole reply
 
 _JSON = (b"content-type", b"application/json")
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 
 
 class Reply:
-    __slots__ = ("_send", "can_stream", "headers", "streaming")
+    __slots__ = ("_scope", "_send", "can_stream", "headers", "streaming")
 
-    def __init__(self, send: Send, can_stream: bool) -> None:
-        self._send = send
+    def __init__(self, scope: Scope, send: Send, can_stream: bool) -> None:
+        self._scope, self._send = scope, send
         self.can_stream = can_stream
         self.headers: Headers = []
         self.streaming = False
@@ -34,6 +35,8 @@ class Reply:
         headers = [(b"content-length", b"%d" % len(message)), *self.headers]
         if message:
             headers.append(_JSON)
+        if status == 200 and (at_once := self._scope.get(AT_ONCE)) and at_once(headers, message):
+            return
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": message})
 

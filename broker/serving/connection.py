@@ -2,34 +2,15 @@
 
 import asyncio
 import sys
+from functools import partial
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
+from broker.endpoint.reply import AT_ONCE, Headers
 from broker.wire.messages import encode
 
 MOST_HEAD_BYTES = 64 * 1024
-_JSON_FOLLOWS = b"content-type: application/json\r\n\r\n"
-
-
-class _WholeReplies:
-    """Holds a reply's head until its body comes, which saves a system call here and a wake-up at the client."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._head = transport, b""
-        self.is_closing = transport.is_closing
-
-    def write(self, data: bytes) -> None:
-        if head := self._head:
-            self._head = b""
-            self._transport.writelines((head, data))
-        elif data.startswith(b"HTTP/1.1 200 ") and data.endswith(_JSON_FOLLOWS):
-            self._head = data
-        else:
-            self._transport.write(data)
-
-    def close(self) -> None:
-        self._transport.close()
 
 
 class ClientConnection(HttpToolsProtocol):
@@ -43,7 +24,6 @@ class ClientConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._replies = _WholeReplies(transport)
         self._await_request()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -79,7 +59,7 @@ class ClientConnection(HttpToolsProtocol):
             return
         super().on_message_complete()
         if self.scope["method"] == "POST":
-            self.cycle.transport = self._replies  # type: ignore[assignment]
+            self.scope[AT_ONCE] = partial(self._reply_at_once, self.cycle)  # type: ignore[literal-required]
         _cancel(self._request_timer)
         self._request_timer, self._head_bytes = None, 0
         # If it was answered before it had all arrived, uvicorn will not time the idle connection.
@@ -88,6 +68,17 @@ class ClientConnection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         super().on_response_complete()
         self._await_reading()  # for an end that is too short to pause writing
+
+    def _reply_at_once(self, cycle: RequestResponseCycle, headers: Headers, body: bytes) -> bool:
+        """A 200 in one write, which saves a system call here and a wake-up at the client. The rest is left to ASGI."""
+        if not cycle.keep_alive or cycle.disconnected or self.flow.write_paused:
+            return False
+        head = b"\r\n".join(map(b": ".join, cycle.default_headers + headers))
+        self.transport.writelines((b"HTTP/1.1 200 OK\r\n%b\r\n\r\n" % head, body))
+        cycle.response_started = cycle.response_complete = True
+        cycle.message_event.set()
+        self.on_response_complete()
+        return True
 
     def _should_upgrade(self) -> bool:
         return self.scope["method"] != "CONNECT" and any(name == b"upgrade" for name, _ in self.headers)

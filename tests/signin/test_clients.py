@@ -87,7 +87,7 @@ def test_a_sign_in_that_never_returns_offers_to_register_again(site, provider):
 
 def test_a_registration_whose_secret_has_expired_is_made_anew(usher, site, provider):
     provider.add_client("first")
-    expiry = usher.clock.now().timestamp() + 3600
+    expiry = usher.clock.timestamp() + 3600
     provider.on["registration"] = lambda _: {"client_id": "first", "client_secret_expires_at": expiry}
     site.add().sign_in()
     del provider.on["registration"]

@@ -23,6 +23,7 @@ from broker.core.settings import Settings
 from broker.core.storage import Storage
 from broker.people.setup import create_owner
 from broker.people.tokens import token_actor
+from broker.serving.connection import ClientConnection
 from tests.support.browser import Browser
 from tests.support.copies import Template, new_database
 from tests.support.database import KEYS, MovableClock
@@ -57,7 +58,9 @@ class Usher:
         self._stack = contextlib.ExitStack()
 
     def __enter__(self):
-        config = uvicorn.Config(self.app, log_config=None, lifespan="on", ws="none", timeout_graceful_shutdown=1)
+        config = uvicorn.Config(
+            self.app, http=ClientConnection, log_config=None, lifespan="on", ws="none", timeout_graceful_shutdown=1
+        )
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), daemon=True)
         self._thread.start()
