@@ -92,7 +92,9 @@ class Broker:
         self._web = RequestLog(web())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
+        if scope.get("path") == "/mcp":  # most requests, which need no pattern
+            await self.parts.endpoint(scope, receive, send, None)
+        elif scope["type"] == "lifespan":
             try:
                 await self._lifespan(scope, receive, send)
             except Exception:  # the server reports it only as text, which the log leaves out

@@ -30,10 +30,11 @@ class Reloader(Generic[S]):
         snapshot = self._kept.get(key)
         # A load that was under way may have begun before the change. The one after it cannot have.
         for _ in range(2):
-            if snapshot is None or snapshot.version < version:
-                if key not in self._loading:
-                    self._loading[key] = self._core.jobs.background(self._reload(key))
-                snapshot = await asyncio.shield(self._loading[key])
+            if snapshot is not None and snapshot.version >= version:
+                return snapshot
+            if key not in self._loading:
+                self._loading[key] = self._core.jobs.background(self._reload(key))
+            snapshot = await asyncio.shield(self._loading[key])
         assert snapshot is not None  # noqa: S101
         return snapshot
 

@@ -14,6 +14,7 @@ class Laggards:
     """Calls each callback once, between one and two ticks after `add`, unless it is discarded first."""
 
     def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
         self._new: set[Callable[[], None]] = set()
         self._due: set[Callable[[], None]] = set()
         self._ticking = False
@@ -29,7 +30,7 @@ class Laggards:
 
     def _wind(self) -> None:
         self._ticking = True
-        asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+        self.loop.call_later(_TICK_SECONDS, self._tick)
 
     def _tick(self) -> None:
         due, self._due, self._new, self._ticking = self._due, self._new, set(), False

@@ -9,46 +9,39 @@ from starlette.types import Receive
 
 from broker.core.bus import publish
 from broker.core.context import Core
+from broker.core.interruptible import Interruptible
 from broker.core.laggards import Laggards
 from broker.wire.messages import RequestId
 
 _TOPIC = "cancel"
 
 
-class Cancellable:
-    """A block that `cancel` ends quietly, where any other cancellation passes through."""
+class Cancellable(Interruptible):
+    """With `receive`, the client's hanging up interrupts it too."""
 
-    __slots__ = ("_laggards", "_receive", "_task", "_watcher", "cancelled")
+    __slots__ = ("_laggards", "_receive", "_watcher")
 
     def __init__(self, laggards: Laggards, receive: Receive | None) -> None:
-        """With `receive`, the client's hanging up cancels it too."""
+        super().__init__(laggards.loop)
         self._laggards, self._receive = laggards, receive
         self._watcher: asyncio.Task[None] | None = None
-        self.cancelled = False
 
     def __enter__(self) -> Self:
-        self._task = asyncio.current_task()
         if self._receive:
             self._laggards.add(self._watch)
-        return self
+        return super().__enter__()
 
     def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> bool:
         self._laggards.discard(self._watch)
         if self._watcher:
             self._watcher.cancel()
-        task, self._task = self._task, None
-        return bool(self.cancelled and task and task.uncancel() == 0 and kind is asyncio.CancelledError)
-
-    def cancel(self) -> None:
-        if self._task and not self.cancelled:
-            self.cancelled = True
-            self._task.cancel()
+        return super().__exit__(kind, _, __)
 
     def _watch(self) -> None:
         async def until_gone() -> None:
             while self._receive and (await self._receive())["type"] != "http.disconnect":
                 pass
-            self.cancel()
+            self.interrupt()
 
         self._watcher = asyncio.create_task(until_gone())
 
@@ -67,7 +60,7 @@ class Cancellations:
 
     async def cancel(self, session_id: str, request_id: RequestId) -> None:
         if running := self.running.get((session_id, request_id)):
-            running.cancel()
+            running.interrupt()
             return
         async with self._core.db.connection() as conn:
             await publish(conn, _TOPIC, f"{session_id} {_short(request_id)}")
@@ -76,7 +69,7 @@ class Cancellations:
         wanted, _, short = (payload or "").partition(" ")
         for (session_id, request_id), running in self.running.items():
             if session_id == wanted and _short(request_id) == short:
-                running.cancel()
+                running.interrupt()
 
 
 def _short(request_id: RequestId) -> str:

@@ -66,6 +66,7 @@ class ClientConnection(HttpToolsProtocol):
         self._owes_request = self.cycle.response_complete
 
     def on_response_complete(self) -> None:
+        self.scope.pop(AT_ONCE, None)  # type: ignore[typeddict-item]  # or only the garbage collector could free it
         super().on_response_complete()
         self._await_reading()  # for an end that is too short to pause writing
 

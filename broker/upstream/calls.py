@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Raw
 
 from broker.core.errors import UsherError
+from broker.core.interruptible import Interruptible
 from broker.upstream.channel import Caller
 from broker.upstream.exchange import Outgoing
 from broker.upstream.replies import loose, members
@@ -18,16 +19,17 @@ _ids = itertools.count(1)
 
 
 class Call:
-    __slots__ = ("_asking", "_deadline", "_latest", "_seconds", "caller", "id", "request", "started")
+    __slots__ = ("_asking", "_deadline", "_latest", "_seconds", "_timer", "caller", "id", "request", "started")
 
     def __init__(
-        self, request: Outgoing, caller: Caller, deadline: asyncio.Timeout | None = None, seconds: float = 0
+        self, request: Outgoing, caller: Caller, deadline: Interruptible | None = None, seconds: float = 0
     ) -> None:
         self.request, self.caller = request, caller
         self.id = next(_ids)
         self.started = False  # Until then nothing of the request itself has left.
         self._deadline, self._seconds = deadline, seconds
         self._latest: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._asking = 0
 
     def meta(self) -> dict[str, Any]:
@@ -67,6 +69,7 @@ class Call:
 
     def finish(self) -> None:
         self._deadline = None
+        self._reschedule(None)
 
     def extend(self) -> None:
         """Start the timeout from now."""
@@ -76,8 +79,10 @@ class Call:
             self._reschedule(min(now + self._seconds, self._latest))
 
     def _reschedule(self, when: float | None) -> None:
-        if self._deadline is not None and not self._deadline.expired():
-            self._deadline.reschedule(when)
+        if self._timer:
+            self._timer.cancel()
+        if self._deadline and when:
+            self._timer = self._deadline.loop.call_at(when, self._deadline.interrupt)
 
 
 def rank(level: object) -> int:

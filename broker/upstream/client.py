@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Raw
 
 from broker.core.context import Core
+from broker.core.interruptible import Interruptible
 from broker.core.laggards import Laggards
 from broker.core.outbound.errors import NoConnection, Unreachable
 from broker.core.text import clip, printable
@@ -56,13 +57,16 @@ class Upstreams:
             message = f"{server.name} already has {server.max_concurrent} calls in flight."
             raise UpstreamFailed(message, "Nothing was sent. Try again shortly.", may_have_run=False)
         link.breaker.admit(server.name, subject)
-        deadline = asyncio.timeout(None)
+        deadline = Interruptible(self._laggards.loop)
         call = Call(request, caller, deadline, server.timeout_seconds)
         link.in_flight += 1
         self._laggards.add(call.extend)
         try:
-            async with deadline:
+            with deadline:
                 answer = await self._deliver(link, server, holder, call)
+                link.breaker.worked(subject)
+                return answer
+            raise TimeoutError
         except (Unreachable, TimeoutError) as error:
             if (blamed := _blame(error, subject)) is not None:
                 link.breaker.failed(blamed)
@@ -73,8 +77,6 @@ class Upstreams:
             self._laggards.discard(call.extend)
             link.in_flight -= 1
             call.finish()
-        link.breaker.worked(subject)
-        return answer
 
     async def describe(self, server: Server, holder: Holder) -> Description:
         """Asks the server afresh, whatever its breaker says; an answer closes that."""

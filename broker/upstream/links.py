@@ -5,7 +5,9 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from broker.core.context import Core
 from broker.core.outbound.errors import Unreachable
@@ -37,7 +39,7 @@ class Link:
     in_flight: int = 0
 
 
-class SeatKey(NamedTuple):
+class SeatKey(msgspec.Struct, frozen=True):
     link: Link
     person_id: str
     identity: str

@@ -11,7 +11,7 @@ from broker.core.outbound.errors import Unreachable
 from broker.core.text import clip, printable
 from broker.upstream.exchange import Answer
 from broker.wire import messages
-from broker.wire.messages import ABSENT, MALFORMED, RpcError, decode_members
+from broker.wire.messages import ABSENT, COMPLETE, MALFORMED, RpcError, decode_members
 
 MAX_MESSAGE = 32 * 1024 * 1024
 MAX_PARSED = 1024 * 1024  # For what becomes Python objects, which take many times the room.
@@ -71,6 +71,7 @@ def names_session_or_era(error: RpcError | None, said: str) -> bool:
     return bool((error and error.code == messages.UNSUPPORTED_VERSION) or _NAMES_SESSION_OR_ERA.search(said))
 
 
+_TRUE = Raw(b"true")
 _decode_one = msgspec.json.Decoder(Incoming).decode
 _decode_any = msgspec.json.Decoder(Incoming | list[Incoming]).decode
 
@@ -116,7 +117,8 @@ def answer_of(message: Incoming) -> Answer:
     if message.result is None:
         raise Garbled("a response with neither a result nor an error")
     fields = message.result or {}
-    result_type = loose(fields.get("resultType"))
+    stated = fields.get("resultType")
+    result_type = "complete" if stated == COMPLETE else loose(stated)
     if not isinstance(result_type, str | None):
         raise Garbled("a result of an unknown type")
-    return Answer(fields, None, result_type, loose(fields.get("isError")) is True)
+    return Answer(fields, None, result_type, fields.get("isError") == _TRUE)

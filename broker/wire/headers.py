@@ -12,8 +12,15 @@ from mcp.shared import inbound
 
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}  # what `Mcp-Name` mirrors
 
-encode_value = inbound.encode_header_value
-decode_value = inbound.decode_header_value  # None for a malformed wrapper, which then equals no body value.
+
+def encode_value(value: str) -> str:
+    """A plain name, as most are, is spared the SDK's two patterns."""
+    return value if value.isascii() and value.isidentifier() else inbound.encode_header_value(value)
+
+
+def decode_value(value: str) -> str | None:
+    """None for a malformed wrapper, which then equals no body value."""
+    return inbound.decode_header_value(value) if value.startswith("=?") else value
 
 
 @dataclass(frozen=True, slots=True)

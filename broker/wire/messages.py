@@ -25,6 +25,7 @@ RELAYED = {"elicitation": ("form", "url"), "sampling": ("tools",), "roots": ()}
 RequestId = int | str
 Members = dict[str, Raw]  # a JSON object whose values are still the bytes that were sent
 ABSENT = Raw()  # empty, and so false
+COMPLETE = Raw(b'"complete"')  # the usual `resultType`
 
 encode = msgspec.json.Encoder(decimal_format="number").encode
 

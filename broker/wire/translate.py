@@ -6,20 +6,20 @@ import msgspec
 from msgspec import Raw
 
 from broker.wire import messages
-from broker.wire.messages import MALFORMED, Members, RpcError, decode_items, decode_members, encode
+from broker.wire.messages import COMPLETE, MALFORMED, Members, RpcError, decode_items, decode_members, encode
 from broker.wire.revisions import STATELESS
 
 _STATELESS_ONLY = ("resultType", "ttlMs", "cacheScope")
 _CACHEABLE = ("tools/list", "prompts/list", "resources/list", "resources/templates/list", "resources/read")
 _INTRODUCED = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
-_COMPLETE, _PRIVATE, _ZERO, _NULL = Raw(b'"complete"'), Raw(b'"private"'), Raw(b"0"), Raw(b"null")
+_PRIVATE, _ZERO, _NULL = Raw(b'"private"'), Raw(b"0"), Raw(b"null")
 
 
 def result_for(method: str, result: Members, revision: str) -> Members:
     """For a complete result. Its values are not parsed unless the revision is older than they are."""
     changed = dict(result)
     if revision >= STATELESS:
-        changed.setdefault("resultType", _COMPLETE)
+        changed.setdefault("resultType", COMPLETE)
         if method in _CACHEABLE:
             changed.setdefault("ttlMs", _ZERO)
             changed["cacheScope"] = _PRIVATE  # Whatever upstream says, Usher gives it only to some.
