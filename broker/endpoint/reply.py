@@ -1,11 +1,13 @@
 """The HTTP reply to an MCP request: plain JSON, or an event stream as soon as anything must go ahead of the end."""
 
+from typing import Final
+
 from starlette.types import Scope, Send
 
 from broker.wire.events import encode_event
 
 Headers = list[tuple[bytes, bytes]]
-AT_ONCE = "usher.reply_at_once"  # in the scope, where the server has a quicker way for a whole reply
+AT_ONCE: Final = "usher.reply_at_once"  # in the scope, where the server has a quicker way for a whole reply
 
 _JSON = (b"content-type", b"application/json")
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]

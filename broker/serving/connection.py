@@ -59,7 +59,7 @@ class ClientConnection(HttpToolsProtocol):
             return
         super().on_message_complete()
         if self.scope["method"] == "POST":
-            self.scope[AT_ONCE] = partial(self._reply_at_once, self.cycle)  # type: ignore[literal-required]
+            self.scope[AT_ONCE] = partial(self._reply_at_once, self.cycle)  # type: ignore[typeddict-unknown-key]
         _cancel(self._request_timer)
         self._request_timer, self._head_bytes = None, 0
         # If it was answered before it had all arrived, uvicorn will not time the idle connection.
