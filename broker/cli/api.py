@@ -11,6 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from broker.cli.files import config_dir, read_text, write_text
 from broker.core.errors import Invalid, Unavailable, UsherError
+from oauth.server.redirects import LOOPBACK_HOSTS
 
 if TYPE_CHECKING:
     import httpx2
@@ -103,7 +104,7 @@ def given(**fields: Any) -> dict[str, Any]:
 
 def is_local(url: str) -> bool:
     """No proxy can reach such an address."""
-    return urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+    return urlsplit(url).hostname in LOOPBACK_HOSTS
 
 
 def login_file() -> Path:
