@@ -108,6 +108,20 @@ def test_other_blocks_and_fields_stay_and_structure_goes_behind_a_handle(usher, 
         assert json.loads(read(agent, handle, maxBytes=20_000)[0]) == rows
 
 
+def test_thousands_of_tiny_blocks_are_shortened_and_can_be_read_back(usher, serve, agent):
+    roomy = usher.agent(profile={"result_limit": 20_000, "fold_snapshots": True})
+    snapshot = "- row [ref=e1] with a long name\n" * 50
+    for texts in ([""] * 3000, ["é"] * 3000, ["x" * 1500, *[""] * 3000], [snapshot, *[""] * 3000]):
+        serve({"content": [*({"type": "text", "text": each} for each in texts), IMAGE]})
+        for caller, limit in ((agent, 1000), (roomy, 20_000)):
+            *start, image, notice = (result := caller.call("big__get"))["content"]
+            assert len(json.dumps(start, separators=(",", ":"), ensure_ascii=False)) <= 2 * limit
+            assert image == IMAGE
+            offset = int(re.search(r'"offset":(\d+)', notice["text"])[1])
+            rest = read(caller, *handles(result), offset=offset, maxBytes=20_000)[0]
+            assert "\n".join(block["text"] for block in start) + rest == "\n".join(texts)
+
+
 def test_an_approved_calls_result_is_shortened_too(usher, serve, agent):
     serve(text(LONG[:5000]))
     usher.api.ok("POST", "/api/mcp/policy", {"tool": "big__get", "effect": "ask"})

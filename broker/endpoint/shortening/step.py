@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import msgspec
 from msgspec import Raw
@@ -23,6 +24,7 @@ from broker.wire.messages import MALFORMED, Members, decode_items, decode_member
 log = logging.getLogger(__name__)
 
 _HAS_ANCHOR = re.compile(re.escape(folding.MARK)).search
+_BLOCK_OVERHEAD = len('{"type":"text","text":""},')
 
 
 @dataclass(slots=True)
@@ -66,19 +68,20 @@ def _draft(result: Members, profile: Profile) -> _Draft | None:
     structure = bytes(fields.pop("structuredContent", b""))
     whole, limit = _join(texts), profile.result_limit or size_of(result)
     shown = [text and folding.fold(text) for text in texts] if profile.fold_snapshots else texts
-    offset = 0
-    if len(_join(shown)) < min(len(whole), limit + 1):
+    offset, excess = 0, _first_excess_block(blocks, texts, limit)
+    if excess is None and len(_join(shown)) < min(len(whole), limit + 1):
+        kept = [_with_text(*each) for each in zip(blocks, texts, shown, strict=True)]
         summary = "Long runs of like elements are folded, with every [ref] kept."
-    elif len(whole) > limit:
-        shown = _start(texts, offset := boundary(whole, limit))
+    elif excess is not None or len(whole) > limit:
+        offset = boundary(whole, min(limit, len(_join(texts[:excess]))))
+        kept = _start(blocks, texts, offset)
         summary = f"This is only the first {offset} of {len(whole)} bytes ({count_lines(whole)} lines)."
     elif len(structure) > limit:
         return _Draft(fields, blocks, None, structure, "Its structured content is left out.", 0)
     else:
         return None
-    changed = [_with_text(*each) for each in zip(blocks, texts, shown, strict=True)]
     apart = structure if structure and not _is_copy(whole, structure) else None
-    return _Draft(fields, [block for block in changed if block], whole, apart, summary, offset)
+    return _Draft(fields, kept, whole, apart, summary, offset)
 
 
 def _notice(draft: _Draft, stored: Sequence[Stored]) -> str:
@@ -98,26 +101,39 @@ def _text_of(block: Raw) -> bytes | None:
     return msgspec.json.decode(text, type=str).encode() if text and memoryview(text)[0] == ord('"') else None
 
 
-def _with_text(block: Raw, before: bytes | None, after: bytes | None) -> Raw | None:
+def _with_text(block: Raw, before: bytes | None, after: bytes | None) -> Raw:
     if after is None or after == before:
         return block
     members = decode_members(block)
-    if "resource" in members:  # it stays even if nothing of its text does, for its URI
+    if "resource" in members:
         return Raw(encode({**members, "resource": {**decode_members(members["resource"]), "text": after.decode()}}))
-    return Raw(encode({**members, "text": after.decode()})) if after else None
+    return Raw(encode({**members, "text": after.decode()}))
 
 
 def _join(texts: Sequence[bytes | None]) -> bytes:
     return b"\n".join(text for text in texts if text is not None)
 
 
-def _start(texts: Sequence[bytes | None], room: int) -> list[bytes | None]:
-    """Each block's share of the first `room` bytes of the joined text."""
-    shares: list[bytes | None] = []
-    for text in texts:
-        shares.append(text and text[: max(room, 0)])
+def _first_excess_block(blocks: Sequence[Raw], texts: Sequence[bytes | None], limit: int) -> int | None:
+    """Even an empty text block takes room. This is the one with which that overhead alone passes the limit."""
+    plain = (at for at, text in enumerate(texts) if text is not None and not _is_resource(blocks[at]))
+    return next(islice(plain, limit // _BLOCK_OVERHEAD, None), None)
+
+
+def _start(blocks: Sequence[Raw], texts: Sequence[bytes | None], room: int) -> list[Raw]:
+    """The blocks that hold the first `room` bytes of the joined text, and all that are more than text."""
+    kept = []
+    for block, text in zip(blocks, texts, strict=True):
+        if text is None or len(text) <= room:
+            kept.append(block)
+        elif room > 0 or _is_resource(block):  # a resource stays even if nothing of its text does, for its URI
+            kept.append(_with_text(block, text, text[: max(room, 0)]))
         room -= 0 if text is None else len(text) + 1
-    return shares
+    return kept
+
+
+def _is_resource(block: Raw) -> bool:
+    return "resource" in decode_members(block)
 
 
 def _is_copy(text: bytes, structure: bytes) -> bool:
