@@ -17,7 +17,7 @@ from broker.core.database import Connection
 from broker.core.errors import Invalid
 from broker.core.outbound.errors import Unreachable
 from broker.registry.probe import Prober
-from broker.upstream.keys import URL_SECRET, Key, check_key, key_header, store_key
+from broker.upstream.keys import URL_SECRET, Key, check_key, check_key_id, key_header, store_key
 from broker.upstream.servers import AuthMethod, Server, is_shared_address
 from oauth.client.options import OAuthOptions
 
@@ -48,6 +48,7 @@ async def add_server(
 ) -> ServerView:
     """A server that an agent `proposed` reaches no private network, and its tools wait for review."""
     new.check_limits()
+    check_key_id(new.key_id, new.private_key)
     if new.url and not new.entry_id:
         server, notes = await _add_url(core, actor, new, new.url, url_secrets, proposed)
     elif new.entry_id and not new.url:
@@ -164,7 +165,7 @@ def _headers_to_try(new: NewServer, stated: Definition) -> dict[str, str]:
 
 def _key(new: NewServer, oauth: OAuthOptions, url: str | None = None) -> Key | None:
     if oauth.grant == "client_credentials" and new.has_client_secret:
-        return Key(username=oauth.client_id, value=new.client_secret or new.private_key)
+        return Key(username=oauth.client_id, value=new.client_secret or new.private_key, key_id=new.key_id)
     if new.headers or new.secret or url:
         return Key(headers=new.headers or None, value=new.secret, username=new.username, url=url)
     return None

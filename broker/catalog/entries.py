@@ -16,7 +16,7 @@ from broker.core.database import Connection
 from broker.core.errors import Conflict, Invalid, NotFound
 from broker.core.ids import SYSTEM, new_id
 from broker.registry.probe import Prober
-from broker.upstream.keys import URL_SECRET, store_client
+from broker.upstream.keys import URL_SECRET, check_key_id, store_client
 from broker.upstream.servers import EDITS_ENTRY, OVERSEES_ENTRY, AuthMethod, viewer
 from oauth.client.options import OAuthOptions
 
@@ -216,6 +216,7 @@ async def _require_unused_by_others(tx: Connection, actor: Actor, entry: Entry) 
 async def _store_secrets(
     tx: Connection, core: Core, actor: Actor, entry_id: str, definition: Definition, secrets: ClientSecrets
 ) -> None:
+    check_key_id(secrets.key_id, secrets.private_key)
     if not secrets.has_client_secret:
         return
     if definition.oauth.grant == "client_credentials":

@@ -31,7 +31,7 @@ ClientSecret = Annotated[
     bool, Option("--client-secret", help="Read the OAuth client's secret by prompt or from standard input.")
 ]
 PrivateKey = Annotated[Path | None, Option(help="A PEM file with the OAuth client's key, for private_key_jwt.")]
-KeyId = Annotated[str | None, Option(help="The id under which the provider knows that key.")]
+KeyId = Annotated[str | None, Option(help="The id under which the provider knows that key. Only with --private-key.")]
 PublicPath = Annotated[bool, Option("--public-path", help="What looks like a key in the URL's path is none.")]
 Timeout = Annotated[int | None, Option(help="The seconds that a call may take.")]
 MaxConcurrent = Annotated[int | None, Option(help="The most calls at once.")]

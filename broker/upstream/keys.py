@@ -39,6 +39,7 @@ class Key:
     value: str | None = None
     username: str | None = None
     url: str | None = None  # the server's whole URL, where that holds a secret
+    key_id: str | None = None  # under which the provider knows the private key
 
 
 def check_key(key: Key) -> None:
@@ -56,6 +57,11 @@ def check_key(key: Key) -> None:
             raise Invalid(f"Usher sets the header {name} itself.", "Leave it out.")
         if not (value.strip() and value.isascii() and value.isprintable()):
             raise Invalid(f"The value for {name} is empty, or is not one line of printable ASCII.")
+
+
+def check_key_id(key_id: str | None, private_key: str | None) -> None:
+    if key_id and not private_key:
+        raise Invalid("A key id is stored only with its private key.", "Give both, even if the key has not changed.")
 
 
 async def store_key(tx: Connection, core: Core, actor: Actor, server: Server, key: Key, shared: bool = False) -> None:
@@ -85,6 +91,7 @@ async def store_client(
     key_id: str | None = None,
 ) -> None:
     """The app through which everyone signs in to this entry. The caller has checked who may change the entry."""
+    check_key_id(key_id, private_key)
     client = await asyncio.to_thread(make_client, client_id, secret, private_key, key_id)
     await save_client(tx, core, entry_id, organization_id, client)
 
@@ -123,7 +130,7 @@ async def _store_client_credentials(
 ) -> None:
     client_id, value = key.username or server.oauth.get("client_id") or "", key.value or ""
     secret, private_key = (None, value) if value.lstrip().startswith("-----BEGIN") else (value, None)
-    client = await asyncio.to_thread(make_client, client_id, secret, private_key, None)
+    client = await asyncio.to_thread(make_client, client_id, secret, private_key, key.key_id)
     await save_credential(tx, core, actor, server, Grant(own_client=client, refresh_at=0, expires_at=0), shared=shared)
 
 

@@ -106,6 +106,16 @@ def test_client_credentials_belong_to_one_install(usher, upstream, provider):
     assert own["status"] == "needs_secret"
 
 
+def test_a_key_id_without_its_private_key_is_refused(usher, upstream):
+    add(usher.api, upstream.url)
+    for method, path, body in (
+        ("PATCH", f"{CATALOG}/notes", {}),
+        ("POST", INSTANCES, {"entry_id": "notes", "name": "again"}),
+        ("PUT", f"{INSTANCES}/notes/oauth/client", {"client_id": "app", "secret": KEY}),
+    ):
+        assert "with its private key" in refusal(usher.api.request(method, path, json=body | {"key_id": "new"}), 400)
+
+
 def test_typed_oauth_options_read_back_as_written():
     lines = {"scopes": "a b", "assume_pkce": "true", "extra_params.audience": "x=y"}
     options = oauth_options(f"{name}={value}" for name, value in lines.items())

@@ -3,6 +3,7 @@
 import jwt
 import pytest
 
+from oauth.client.assertions import new_private_key
 from tests.support.provider import Provider
 from tests.support.signin import Site
 
@@ -40,3 +41,9 @@ def test_an_assertion_for_one_issuer_is_not_sent_where_an_entry_says(usher, site
             site.edit(oauth=SIGNS | {"issuer": provider.issuer} | overrides)
             assert "is not at that issuer" in usher.api.post(f"{site.path}/oauth/device").text
         assert not other.received("device_authorization")
+
+
+def test_client_credentials_are_signed_under_the_key_id_that_was_given(site, provider):
+    provider.add_client("robot")
+    site.add(oauth={"grant": "client_credentials", "client_id": "robot"}, private_key=new_private_key(), key_id="k2")
+    assert jwt.get_unverified_header(provider.received("token")[0].fields["client_assertion"])["kid"] == "k2"
