@@ -76,6 +76,8 @@ async def list_teams(core: Core, actor: Actor, *, search: str = "", person: str 
 async def create_team(core: Core, actor: Actor, kind: Kind, name: str, parent: str | None = None) -> Team:
     """Levels can be skipped: a team needs no project."""
     actor.require_admin()
+    if parent == "":
+        raise Invalid("The parent is empty.", "Name one, or leave it out for the top level.")
     async with core.db.transaction() as tx:
         above = await find_team(tx, actor, parent) if parent else None
         if above and KINDS.index(above.kind) >= KINDS.index(kind):
@@ -115,28 +117,30 @@ async def remove_team(core: Core, actor: Actor, wanted: str) -> None:
         await record_change(tx, core, actor, "team.remove", team.path)
 
 
-async def set_member(core: Core, actor: Actor, wanted: str, email_or_id: str, *, member: bool) -> None:
+async def set_member(core: Core, actor: Actor, wanted: str, email_or_id: str, *, member: bool) -> bool:
+    """Whether that changed anything."""
     actor.require_admin()
     async with core.db.transaction() as tx:
         team, person = await find_team(tx, actor, wanted), await find_person(tx, actor, email_or_id)
-        await write_membership(tx, core, actor, team.id, person.id, member=member)
+        return await write_membership(tx, core, actor, team.id, person.id, member=member)
 
 
 async def write_membership(
     tx: Connection, core: Core, actor: Actor, team_id: str, person_id: str, *, member: bool
-) -> None:
-    """Does and records nothing when it is so already. The caller has checked that both are in the organization."""
+) -> bool:
+    """False, and no record, when it is so already. The caller has checked that both are in the organization."""
     statement = (
         "INSERT INTO memberships (organization_id, person_id, scope_id) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
         if member
         else "DELETE FROM memberships WHERE organization_id = %s AND person_id = %s AND scope_id = %s"
     )
-    if (await tx.execute(statement, (actor.organization_id, person_id, team_id))).rowcount:
+    if changed := bool((await tx.execute(statement, (actor.organization_id, person_id, team_id))).rowcount):
         [names] = await tx.all(
             "SELECT s.name, p.email FROM scopes s, people p WHERE s.id = %s AND p.id = %s", (team_id, person_id)
         )
         action = "team.add_member" if member else "team.remove_member"
         await record_change(tx, core, actor, action, names["name"], {"person": names["email"], "id": team_id})
+    return changed
 
 
 async def _write_name(tx: Connection, statement: str, name: str, *params: str) -> None:

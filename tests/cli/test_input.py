@@ -5,7 +5,7 @@ import pytest
 from broker.cli.api import origin
 from broker.cli.files import write_text
 from broker.core.errors import Invalid
-from tests.support.people import add_team
+from tests.support.people import add_person, add_team
 from tests.support.upstream import Upstream, tool
 from tests.support.usher import EMAIL, PASSWORD
 
@@ -71,3 +71,14 @@ def test_a_list_of_members_that_stops_halfway_says_how_far_it_got(usher):
     assert "typo@example.com" in said
     assert f"Already added: {EMAIL}. Not tried: last@example.com." in said
     assert usher.api.ok("GET", "/api/teams")[0]["members"] == 1
+
+
+def test_removing_someone_who_is_no_member_says_so_and_goes_on(usher):
+    outsider = add_person(usher).email
+    add_team(usher, "backend")
+    assert usher.api.put(f"/api/teams/backend/members/{EMAIL}").headers["Usher-Changed"] == "true"
+    done = usher.command("teams", "remove-member", "backend", outsider, EMAIL)
+    assert done.returncode == 0
+    assert done.stdout == f"Removed from backend: {EMAIL}. Not a direct member of backend: {outsider}.\n"
+    again = usher.api.delete(f"/api/teams/backend/members/{EMAIL}")
+    assert (again.status_code, again.headers["Usher-Changed"]) == (204, "false")

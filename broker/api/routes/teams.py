@@ -1,9 +1,9 @@
 """Projects, teams and channels. `{team}` is an id, a path such as `payments/backend`, or a name that only one has."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import Field
 
-from broker.api.callers import Body, Caller, TheCore, refuse_empty
+from broker.api.callers import Body, Caller, TheCore
 from broker.people import teams
 from broker.people.teams import Kind, Team
 
@@ -28,20 +28,25 @@ async def list_teams(core: TheCore, actor: Caller, q: str = "", person: str | No
 @router.post("", status_code=201)
 async def create_team(core: TheCore, actor: Caller, body: TeamBody) -> Team:
     """Create a project, team or channel."""
-    refuse_empty(body.parent, "parent", "the top level")
     return await teams.create_team(core, actor, body.kind, body.name, body.parent)
 
 
 @router.put("/{team:path}/members/{person}", status_code=204)
-async def add_member(core: TheCore, actor: Caller, team: str, person: str) -> None:
-    """Add someone, by id or email address. `GET /api/people?team=` lists the members."""
-    await teams.set_member(core, actor, team, person, member=True)
+async def add_member(core: TheCore, actor: Caller, team: str, person: str) -> Response:
+    """Add someone, by id or email address. `GET /api/people?team=` lists the members.
+
+    The header `Usher-Changed` is `false` if they were a member already.
+    """
+    return _done(await teams.set_member(core, actor, team, person, member=True))
 
 
 @router.delete("/{team:path}/members/{person}", status_code=204)
-async def remove_member(core: TheCore, actor: Caller, team: str, person: str) -> None:
-    """Remove someone. Their agents lose its servers at once."""
-    await teams.set_member(core, actor, team, person, member=False)
+async def remove_member(core: TheCore, actor: Caller, team: str, person: str) -> Response:
+    """Remove someone. Their agents lose its servers at once.
+
+    The header `Usher-Changed` is `false` if they were no direct member.
+    """
+    return _done(await teams.set_member(core, actor, team, person, member=False))
 
 
 # After the routes for members, whose addresses these would match too.
@@ -55,3 +60,8 @@ async def rename_team(core: TheCore, actor: Caller, team: str, body: TeamName) -
 async def remove_team(core: TheCore, actor: Caller, team: str) -> None:
     """Remove one that holds no team, channel, server or catalog entry."""
     await teams.remove_team(core, actor, team)
+
+
+def _done(changed: bool) -> Response:
+    """Succeeds either way, so that a script can safely run again."""
+    return Response(status_code=204, headers={"Usher-Changed": "true" if changed else "false"})

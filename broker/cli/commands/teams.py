@@ -71,8 +71,9 @@ def add_member(team: Team, emails: Emails, as_json: AsJson = False) -> None:
 
     Example: usher teams add-member backend member@example.com admin@example.com
     """
-    _change_members("PUT", team, emails, "added")
-    show({"team": team, "added": emails}, as_json, f"Added to {team}.")
+    added, unchanged = _change_members("PUT", team, emails, "added")
+    said = _name_each({f"Added to {team}": added, f"Already in {team}": unchanged})
+    show({"team": team, "added": added, "unchanged": unchanged}, as_json, said)
 
 
 @teams.command("remove-member")
@@ -81,21 +82,27 @@ def remove_member(team: Team, emails: Emails, as_json: AsJson = False) -> None:
 
     Example: usher teams remove-member backend member@example.com
     """
-    _change_members("DELETE", team, emails, "removed")
-    show({"team": team, "removed": emails}, as_json, f"Removed from {team}.")
+    removed, unchanged = _change_members("DELETE", team, emails, "removed")
+    said = _name_each({f"Removed from {team}": removed, f"Not a direct member of {team}": unchanged})
+    show({"team": team, "removed": removed, "unchanged": unchanged}, as_json, said)
 
 
-def _change_members(method: str, team: str, emails: list[str], done: str) -> None:
-    address = _address(team)
+def _change_members(method: str, team: str, emails: list[str], done: str) -> tuple[list[str], list[str]]:
+    """Those for whom it changed something, and the others."""
+    address, changed, unchanged = _address(team), list[str](), list[str]()
     for count, email in enumerate(emails):
         try:
-            api().send(method, f"{address}/members/{segment(email)}")
+            with api().stream(method, f"{address}/members/{segment(email)}") as reply:
+                (unchanged if reply.headers.get("Usher-Changed") == "false" else changed).append(email)
         except UsherError as error:
-            if count:
-                error.message += f" Already {done}: {', '.join(emails[:count])}."
-            if untried := emails[count + 1 :]:
-                error.message += f" Not tried: {', '.join(untried)}."
+            if progress := _name_each({f"Already {done}": changed, "Not tried": emails[count + 1 :]}):
+                error.message += f" {progress}"
             raise
+    return changed, unchanged
+
+
+def _name_each(groups: dict[str, list[str]]) -> str:
+    return " ".join(f"{heading}: {', '.join(emails)}." for heading, emails in groups.items() if emails)
 
 
 def _address(team: str) -> str:

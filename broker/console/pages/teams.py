@@ -57,8 +57,9 @@ async def add_member(visit: Visit) -> Response:
 
 @pages.post("/teams/{team}/members/remove", back=team_page)
 async def remove_member(visit: Visit) -> Response:
-    await teams.set_member(visit.core, visit.actor, visit.path["team"], visit.field("person"), member=False)
-    return visit.redirect(f"/teams/{visit.path['team']}", f"{visit.field('person')} is no longer a member.")
+    team, person = visit.path["team"], visit.field("person")
+    removed = await teams.set_member(visit.core, visit.actor, team, person, member=False)
+    return visit.redirect(f"/teams/{team}", f"{person} {'is no longer' if removed else 'was not'} a member.")
 
 
 async def _create(visit: Visit, parent: str | None) -> Response:
