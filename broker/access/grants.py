@@ -227,6 +227,9 @@ def _require_may_grant(actor: Actor, server: Server, effect: GrantEffect, grante
 
 
 def _chosen(new: NewGrants, known: Sequence[Grantable]) -> dict[str, str | None]:
+    if unchecked := new.fingerprints.keys() - set(new.tools or ()):
+        hint = "List it there, spelt the same way, so that its fingerprint is checked."
+        raise Invalid(f"{clip(min(unchecked), 80)!r} has a fingerprint but is not in `tools`.", hint)
     if new.tools is None:
         if new.effect == "deny":
             return {EVERYTHING: None}

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from broker.core.actor import Actor
 from broker.core.context import Core
-from broker.core.errors import Invalid, Unauthenticated
+from broker.core.errors import Unauthenticated
 from broker.parts import Parts, parts_of
 from broker.people.tokens import token_actor
 
@@ -19,12 +19,6 @@ class Body(BaseModel):
     """The base of request bodies. A misspelt field is refused, since ignoring one could widen access."""
 
     model_config = ConfigDict(extra="forbid")
-
-
-def refuse_empty(value: str | None, name: str, otherwise: str) -> None:
-    """For a field whose absence means more. An empty one is most often a script's unset variable."""
-    if value == "":
-        raise Invalid(f"The {name} is empty.", f"Name one, or leave it out for {otherwise}.")
 
 
 async def _parts(request: Request) -> Parts:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from broker.core.actor import Actor
 from broker.core.database import Connection
-from broker.core.errors import Conflict, Forbidden, NotFound
+from broker.core.errors import Conflict, Forbidden, Invalid, NotFound
 from broker.core.ids import SYSTEM
 from broker.upstream.servers import viewer
 
@@ -33,6 +33,9 @@ async def list_places(conn: Connection, actor: Actor) -> list[Place]:
 
 async def find_place(conn: Connection, actor: Actor, scope: str | None, *, personal: bool = False) -> Place:
     """`scope` is an id, or the name of a project, team or channel. Without one, the organization is meant."""
+    if scope == "":  # most often a script's unset variable, which must not widen the change
+        otherwise = "yourself" if personal else "the whole organization"
+        raise Invalid("The scope is empty.", f"Name one, or leave it out for {otherwise}.")
     wanted = actor.person_id if personal else scope or actor.organization_id
     if personal and scope not in (None, wanted):
         raise Conflict("A server is either personal or at a scope.", "Give only one of the two.")

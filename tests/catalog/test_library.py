@@ -69,6 +69,13 @@ def test_search_pages_past_local_and_deleted_servers(usher, registry):
     assert "no remote server" in refusal(usher.api.post(LIBRARY, json={"server": "com.example/zeta-bad"}), 404)
 
 
+def test_an_empty_scope_is_not_taken_for_the_organization(usher, registry, upstream):
+    registry.records = [record("notes", upstream.url)]
+    assert "scope is empty" in refusal(
+        usher.api.post(LIBRARY, json={"server": "com.example/notes", "scope_id": ""}), 400
+    )
+
+
 def test_variables_and_headers_are_filled_and_secrets_go_to_the_vault(usher, registry, upstream):
     upstream.path, upstream.require = "/eu/plum/mcp", {"Authorization": f"Bearer {KEY}"}
     headers = [

@@ -62,6 +62,13 @@ def test_an_install_from_the_catalog_is_granted_and_leads_to_its_access(usher, b
     assert "personal access token" in browser.open("/catalog/library/add?server=github").text
 
 
+def test_a_forms_empty_scope_means_that_none_was_chosen(usher, browser, upstream):
+    browser.open("/catalog/new")
+    assert "is in the catalog" in browser.press("Create entry", title="Notes", url=upstream.url, scope_id="").text
+    browser.press("Install", name="notes", scope_id="")
+    assert not usher.api.ok("GET", f"{INSTANCES}/notes")["personal"]
+
+
 def test_saving_an_entry_untouched_changes_nothing(usher, browser, upstream):
     oauth = {"client_id": "app", "scopes": ["a", "b"], "assume_pkce": True, "extra_params": {"audience": "x"}}
     entry_id = add(usher.api, upstream.url, oauth=oauth, client_secret=KEY)["entry_id"]

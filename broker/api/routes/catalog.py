@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from broker.api.callers import Body, Caller, TheCore, TheParts, refuse_empty
+from broker.api.callers import Body, Caller, TheCore, TheParts
 from broker.api.routes.instances import Count
 from broker.catalog import discovery, entries, importing, library
 from broker.catalog.cards import Card
@@ -39,7 +39,6 @@ async def list_entries(
 @router.post("/catalog", status_code=201)
 async def create_entry(core: TheCore, actor: Caller, body: NewEntry) -> Entry:
     """Define a server without installing it. Nothing is sent to its URL."""
-    refuse_empty(body.scope_id, "scope", "the whole organization")
     return await entries.create_entry(core, actor, body)
 
 
@@ -58,7 +57,6 @@ async def edit_entry(parts: TheParts, actor: Caller, entry: str, body: EntryChan
 @router.post("/catalog/{entry}/share")
 async def share_entry(core: TheCore, actor: Caller, entry: str, body: Audience) -> Entry:
     """Offer the entry to everyone in a scope; by default, in the organization."""
-    refuse_empty(body.scope_id, "scope", "the whole organization")
     return await entries.share_entry(core, actor, entry, body.scope_id)
 
 
@@ -93,12 +91,10 @@ async def show_library_server(core: TheCore, actor: Caller, name: str) -> Card:
 @router.post("/library", status_code=201)
 async def add_from_library(parts: TheParts, actor: Caller, body: FromLibrary) -> ServerView:
     """Add one of the library's servers."""
-    refuse_empty(body.scope_id, "scope", "the whole organization")
     return await library.add_from_library(parts.core, parts.prober, actor, body)
 
 
 @router.post("/import")
 async def import_config(parts: TheParts, actor: Caller, body: ConfigImport) -> list[Imported]:
     """Add the remote servers of a client's config file. Skipped entries are no failure."""
-    refuse_empty(body.scope_id, "scope", "the whole organization" if body.shared else "yourself")
     return await importing.import_config(parts.core, parts.prober, actor, body)

@@ -11,8 +11,6 @@ from broker.access.model import GrantEffect
 from broker.api.callers import Body, Caller, TheCore
 from broker.catalog.model import Access
 from broker.core.actor import Role
-from broker.core.errors import Invalid
-from broker.core.text import clip
 
 router = APIRouter(prefix="/api/mcp", tags=["grants"])
 
@@ -46,9 +44,6 @@ async def list_grants(
 @router.post("/grants", status_code=201)
 async def add_grants(core: TheCore, actor: Caller, body: GrantsBody) -> list[Grant]:
     """Allow or deny tools to roles, or to one agent."""
-    if unchecked := body.fingerprints.keys() - set(body.tools or ()):
-        hint = "List it there, spelt the same way, so that its fingerprint is checked."
-        raise Invalid(f"{clip(min(unchecked), 80)!r} has a fingerprint but is not in `tools`.", hint)
     return await grants.add_grants(core, actor, NewGrants(**dict(body)))
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from broker.api.callers import Caller, TheCore, TheParts, refuse_empty
+from broker.api.callers import Caller, TheCore, TheParts
 from broker.catalog import adding, instances, status
 from broker.catalog.adding import NewServer
 from broker.catalog.model import Limits
@@ -26,7 +26,6 @@ async def list_servers(
 @router.post("", status_code=201)
 async def add_server(parts: TheParts, actor: Caller, body: NewServer) -> ServerView:
     """Add the server at a URL, or install a catalog entry. It is probed if it needs no sign-in."""
-    refuse_empty(body.scope_id, "scope", "the whole organization")
     return await adding.add_server(parts.core, parts.prober, actor, body)
 
 
