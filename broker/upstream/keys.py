@@ -3,8 +3,10 @@
 import asyncio
 import base64
 import re
+import zoneinfo
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from urllib.parse import unquote, urlsplit
 
 from broker.audit.changes import record_change
@@ -22,6 +24,8 @@ URL_SECRET = "{secret}"  # stands in an entry's URL where the path holds a secre
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,100}")  # RFC 9110, section 5.1
 _NAMED = re.compile(r'="?([^\s;,"]+)')  # each value in a list of cookies or parameters
+_ZONE_COOKIE = re.compile(r"(?i:tz|time[-_]?zone)=(.+)")
+_LOCALE_COOKIE = re.compile(r"(?i:lang|language|locale)=[a-z]{2}[-_][A-Z]{2}\.(?i:utf-?8)")
 _USHERS_HEADER = re.compile(
     r"host|connection|upgrade|expect|te|trailer|transfer-encoding|accept(-encoding)?|last-event-id|(content|mcp|proxy)-.*",
     re.IGNORECASE,
@@ -142,10 +146,27 @@ def _for_server(key: Key, server: Server) -> StoredKey:
     headers = {name.title() if name.lower() == "authorization" else name: value for name, value in headers.items()}
     check_key(Key(headers=headers, url=key.url))
     in_url = _url_secrets(key.url or server.url, server) if key.url or URL_SECRET in server.url else []
-    in_headers = [part for value in headers.values() for part in (value.rpartition(" ")[2], *_NAMED.findall(value))]
+    in_headers = [part for name, value in headers.items() for part in _header_secrets(name, value)]
     # A short value is a switch like "true" rather than a secret, and masking it would maim results.
     secrets = {secret for secret in (*in_headers, *in_url, (key.value or "").strip()) if len(secret) >= 8}
     return StoredKey(headers, key.url, tuple(sorted(secrets)))
+
+
+def _header_secrets(name: str, value: str) -> list[str]:
+    pieces = [piece for piece in value.split(";") if name.lower() != "cookie" or not _is_preference(piece.strip())]
+    return [value.rpartition(" ")[2], *_NAMED.findall(";".join(pieces))]
+
+
+def _is_preference(cookie: str) -> bool:
+    """A name or a look alone proves nothing. The value must also come from a set too small to hold a secret."""
+    if zone := _ZONE_COOKIE.fullmatch(cookie):
+        return zone[1] in _time_zones()
+    return bool(_LOCALE_COOKIE.fullmatch(cookie))
+
+
+@cache
+def _time_zones() -> set[str]:
+    return zoneinfo.available_timezones()
 
 
 def key_header(key: Key, auth: AuthMethod, header: str, prefix: str) -> dict[str, str]:

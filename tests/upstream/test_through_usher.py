@@ -59,3 +59,14 @@ def test_each_value_in_a_list_of_cookies_is_masked(usher):
         usher.cli("add", upstream.url, "--name", "notes", "--header", "Cookie: session=s3cret-value; a=b; c=d")
         usher.cli("tools", "approve", "--server", "notes", "--yes")
         assert usher.agent().text("notes__echo") == "session=[masked]; a=b; c=d"
+
+
+def test_a_cookie_is_left_unmasked_only_if_both_name_and_value_show_a_preference(usher):
+    harmless = ["timezone=Europe/Berlin", "locale=en-US.UTF-8"]
+    secret = ["tz=Europe/S3cret", "lang=de_DE.UTF-8s3cret", "session=Europe/Paris", "id=fr-FR.UTF-8"]
+    values = [cookie.partition("=")[2] for cookie in secret + harmless]
+    with Upstream(on={"echo": lambda _: text(" ".join([*values, "Europe/Madrid"]))}) as upstream:
+        headers = ["-H", f"Cookie: {'; '.join(secret + harmless)}", "-H", "X-Key: tz=Europe/Madrid"]
+        usher.cli("add", upstream.url, "--name", "notes", *headers)
+        usher.cli("tools", "approve", "--server", "notes", "--yes")
+        assert usher.agent().text("notes__echo") == "[masked] " * 4 + "Europe/Berlin en-US.UTF-8 [masked]"
