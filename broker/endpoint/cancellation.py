@@ -35,6 +35,7 @@ class Cancellable(Interruptible):
         self._laggards.discard(self._watch)
         if self._watcher:
             self._watcher.cancel()
+            self._watcher = None  # Its traceback refers to this, and the cycle would hold the whole request.
         return super().__exit__(kind, _, __)
 
     def _watch(self) -> None:

@@ -1,13 +1,13 @@
 """One process that serves requests: `usher serve` itself, or a child of the supervisor."""
 
 import contextlib
-import gc
 import os
 import signal
 import socket
 import sys
 import threading
 from collections.abc import Callable
+from datetime import timedelta
 from multiprocessing.connection import Connection
 from types import FrameType
 
@@ -22,6 +22,7 @@ from broker.core.settings import Settings
 from broker.core.storage import Storage
 from broker.people.setup import first_run_link
 from broker.serving.connection import ClientConnection
+from broker.serving.garbage import Collector
 
 DRAIN_SECONDS = 30
 KEEP_ALIVE_SECONDS = 75  # Longer than a proxy's usual 60, so that it never reuses a connection as we close it.
@@ -49,9 +50,9 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        gc.freeze()  # What is loaded by now stays, so collections need not visit it.
-        # By default, calls in flight soon count as old, and each full collection walks every snapshot.
-        gc.set_threshold(10_000, 5, 30)
+        collector = Collector()
+        collector.take_over()
+        self._app.parts.core.jobs.every("collect garbage", timedelta(minutes=1), collector.look, each=True)
         _keep_freed_memory()
         sys.setswitchinterval(0.001)  # how long the loop waits for the GIL, each time, while a thread computes
         self._ready(await first_run_link(self._app.parts.core) if self._greets else None)

@@ -1,0 +1,59 @@
+import gc
+import sys
+import time
+import weakref
+from itertools import count
+
+import pytest
+
+from broker.serving.garbage import MOST_PUT_OFF, Collector
+
+
+class Node:
+    pass
+
+
+@pytest.fixture
+def collector():
+    threshold, callbacks = gc.get_threshold(), gc.callbacks[:]
+    collector = Collector()
+    collector.take_over()
+    yield collector
+    gc.callbacks[:] = callbacks
+    gc.set_threshold(*threshold)
+    gc.unfreeze()
+
+
+def old_cycle():
+    node = Node()
+    node.itself = node
+    gc.collect(1)
+    return weakref.ref(node)
+
+
+def growth():
+    return list(map(float, range(sys.getallocatedblocks() // 2)))
+
+
+def test_a_collection_walks_little_however_much_is_held(collector):
+    held = [[] for _ in range(200_000)]
+    assert len(gc.get_objects()) < len(held) / 4
+
+
+async def test_an_old_cycle_is_freed_once_memory_has_grown(collector):
+    cycle = old_cycle()
+    await collector.look()
+    assert cycle()
+    _held = growth()
+    await collector.look()
+    assert not cycle()
+
+
+async def test_a_busy_worker_puts_the_long_pause_off_but_not_for_ever(collector, monkeypatch):
+    monkeypatch.setattr(time, "process_time", count(time.process_time() + 60, 60).__next__)
+    cycle, _held = old_cycle(), growth()
+    for _ in range(MOST_PUT_OFF):
+        await collector.look()
+    assert cycle()
+    await collector.look()
+    assert not cycle()
