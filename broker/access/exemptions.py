@@ -5,16 +5,22 @@ Plain JSON Schema is lenient: `{"properties": {"amount": {"maximum": 100}}}` acc
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import jsonschema_rs
 
 from broker.registry.definitions import decode
+from broker.registry.metering import KEYWORDS, TooCostly, accepts, has_long_list, metered, renew_budget
+from broker.registry.pattern_cost import MAX_READING_MS, reading_ms
 
 MAX_LENGTH = 20_000
 MAX_DEPTH = 16
+MAX_PATTERN_BYTES = 1024 * 1024  # compiled
+MAX_PATTERNS_BYTES = 4 * MAX_PATTERN_BYTES
 
 _LIMITS = {
     "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
@@ -24,16 +30,17 @@ _LIMITS = {
 }
 _REMARKS = {"$schema", "$comment", "title", "description"}
 _KEYWORDS = _REMARKS.union({"type", "enum", "const", "allOf", "anyOf", "not"}, *_LIMITS.values())
-_LINEAR_REGEX = jsonschema_rs.RegexOptions(size_limit=1024 * 1024)
+_MATCHING_EFFORT = 2**31  # a pattern's bytes times the text's characters: a fifth of a second at worst
 
 
-def is_exempt(unless: str | None, arguments: Mapping[str, Any]) -> bool:
-    if unless is None:
-        return False
-    try:
-        return compile_exemption(unless).is_valid(arguments)
-    except ValueError:  # a value that cannot be checked is not let through
-        return False
+def exemptions(conditions: Iterable[str | None], arguments: Mapping[str, Any]) -> Iterator[bool | None]:
+    """Whether each `unless` lets these arguments through; None if they cannot be checked in the time that all share."""
+    renew_budget()
+    for unless in conditions:
+        try:
+            yield unless is not None and accepts(compile_exemption(unless), arguments)
+        except (ValueError, TooCostly):
+            yield None
 
 
 @lru_cache(maxsize=4096)
@@ -44,26 +51,30 @@ def compile_exemption(text: str) -> jsonschema_rs.Validator:
     schema = decode(text)
     if not isinstance(schema, dict):
         raise ValueError("it must be a JSON object")
-    _check_keywords(schema, 0)
+    patterns = _check_keywords(schema, 0)
+    sizes = accumulate(map(_compiled_size, patterns))
+    if sum(map(reading_ms, patterns)) > MAX_READING_MS or any(size > MAX_PATTERNS_BYTES for size in sizes):
+        raise ValueError("its patterns are too large together; use fewer, with fewer classes or smaller counts")
     _compile(schema)
     if schema.get("type", "object") != "object":
         raise ValueError("a call's arguments are an object, so name them under `properties`")
     if all(value in ({}, []) for keyword, value in schema.items() if keyword not in {*_REMARKS, "type"}):
         raise ValueError("it sets no condition, so it would exempt every call")
-    return _compile(_tighten(schema, "object"))
+    return _compile(metered(_meter(_tighten(schema, "object"))))
 
 
-def _compile(schema: Any) -> jsonschema_rs.Validator:
+def _compile(schema: Any, pattern_bytes: int = MAX_PATTERN_BYTES) -> jsonschema_rs.Validator:
+    linear = jsonschema_rs.RegexOptions(size_limit=pattern_bytes)
     try:
-        return jsonschema_rs.Draft202012Validator(schema, pattern_options=_LINEAR_REGEX, offline=True)
+        return jsonschema_rs.Draft202012Validator(schema, keywords=KEYWORDS, pattern_options=linear, offline=True)
     except jsonschema_rs.ValidationError as error:
         raise ValueError(error.message) from None
 
 
-def _check_keywords(schema: Any, depth: int) -> None:
-    """JSON Schema ignores what it does not know, so a misspelt limit would exempt everything."""
+def _check_keywords(schema: Any, depth: int) -> list[str]:
+    """JSON Schema ignores what it does not know, so a misspelt limit would exempt everything. Returns the patterns."""
     if not isinstance(schema, dict):
-        return
+        return []
     if depth > MAX_DEPTH:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
     if unknown := sorted(schema.keys() - _KEYWORDS):
@@ -72,8 +83,8 @@ def _check_keywords(schema: Any, depth: int) -> None:
     for keyword in ("properties", "allOf", "anyOf"):
         value = schema.get(keyword)
         parts += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    for part in parts:
-        _check_keywords(part, depth + 1)
+    own = [schema["pattern"]] if isinstance(schema.get("pattern"), str) else []
+    return own + [pattern for part in parts for pattern in _check_keywords(part, depth + 1)]
 
 
 def _tighten(schema: Any, inherited: Any = None) -> Any:
@@ -99,6 +110,32 @@ def _tighten(schema: Any, inherited: Any = None) -> Any:
     for keyword in schema.keys() & {"allOf", "anyOf"}:
         strict[keyword] = [_tighten(part, known_type) for part in schema[keyword]]
     return strict
+
+
+def _meter(schema: Any) -> Any:
+    """Puts a meter wherever work can multiply: at a branch, a long list or a pattern."""
+    if not isinstance(schema, dict):
+        return schema
+    out = dict(schema)
+    for keyword in schema.keys() & {"items", "additionalProperties", "not"}:
+        out[keyword] = _meter(schema[keyword])
+    for keyword in schema.keys() & {"allOf", "anyOf"}:
+        out[keyword] = [metered(_meter(part)) for part in schema[keyword]]
+    if "properties" in schema:
+        out["properties"] = {name: _meter(part) for name, part in schema["properties"].items()}
+    if "pattern" in schema:  # One match cannot be interrupted.
+        return metered(out, _MATCHING_EFFORT // _compiled_size(schema["pattern"]))
+    return metered(out) if has_long_list(out) else out
+
+
+@lru_cache(maxsize=512)
+def _compiled_size(pattern: str) -> int:
+    """Rounded up. The library does not tell it, but refuses a pattern that is over a limit."""
+    for size in (2048, 8192, 65_536):
+        with suppress(ValueError):
+            _compile({"pattern": pattern}, size)
+            return size
+    return MAX_PATTERN_BYTES
 
 
 def _type_of(schema: dict[str, Any], inherited: Any) -> Any:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
-from broker.access.exemptions import is_exempt
+from broker.access.exemptions import exemptions
 from broker.access.patterns import PatternIndex
 from broker.core.actor import Role
 from broker.people.agent_model import Access, Agent
@@ -161,13 +161,16 @@ class Permit:
 
     def judge(self, arguments: Mapping[str, Any]) -> Refusal | Ask | None:
         """Pass the very arguments that would be forwarded."""
-        for rule in self.denies:
-            if not is_exempt(rule.unless, arguments):
-                message = f"Rule {rule.cited} denies this call. It allows only arguments that match {rule.unless}"
-                return Refusal("denied", message, self.server, self.offer, rule)
-        if not self.asks:
+        if not (rules := self.denies + self.asks):
             return None
-        asks = [rule for rule in self.asks if not is_exempt(rule.unless, arguments)]
+        asks = []
+        for rule, exempt in zip(rules, exemptions([rule.unless for rule in rules], arguments), strict=True):
+            if not exempt and rule.effect == "deny":
+                unchecked = " Its check gave up on arguments this large." if exempt is None else ""
+                message = f"Rule {rule.cited} denies this call.{unchecked} It allows only arguments that match "
+                return Refusal("denied", f"{message}{rule.unless}", self.server, self.offer, rule)
+            if not exempt:
+                asks.append(rule)
         if not asks:
             return None
         strictest = max(asks, key=lambda rule: rule.approver == "admins")

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from broker.registry.bounded import BoundedValidator, TooCostly
+from broker.registry.bounded import BoundedValidator
 from broker.registry.definitions import decode, encode_sorted, load
+from broker.registry.metering import TooCostly
 from broker.registry.schemas import COMBINATORS, Schema, resolve
 
 _MAX_REPAIR_STEPS = 20_000

@@ -5,19 +5,18 @@ a long list) first asks a meter whether there is time left. What cannot be bound
 """
 
 import threading
-import time
 from typing import Any
 
 import jsonschema_rs
 
+from broker.registry.metering import KEYWORDS, accepts, give_up, has_long_list, metered, renew_budget
+from broker.registry.pattern_cost import MAX_READING_MS, reading_ms
 from broker.registry.schemas import Schema, pointer, resolve
 
-MAX_CPU_SECONDS = 0.25
 MAX_REFERENCE_DEPTH = 48
 MAX_PATTERNS = 200
 MAX_MATCHED_LENGTH = 4096
 _MAX_SUBSCHEMAS = 50_000
-_LONG_LIST = 64
 _LINEAR_REGEX = jsonschema_rs.RegexOptions(size_limit=256 * 1024)
 
 _PLAIN_KEYWORDS = frozenset(
@@ -25,35 +24,14 @@ _PLAIN_KEYWORDS = frozenset(
     | {"minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "minContains", "maxContains"}
     | {"minProperties", "maxProperties", "required", "dependentRequired"}
 )
-_METER: Schema = {"usher:meter": True}
-
-
-class TooCostly(Exception):
-    """The check was given up."""
 
 
 class _Run(threading.local):
-    deadline = 0.0
     depth = 0
-    exhausted = False
     validators: list[jsonschema_rs.Validator]
 
 
 _run = _Run()
-
-
-class _Meter:
-    """A keyword that holds while there is time left."""
-
-    def __init__(self, *_: Any) -> None:
-        pass
-
-    def validate(self, _: Any) -> None:
-        if not _run.deadline:  # Set here, so that a plain schema never reads the clock.
-            _run.deadline = time.thread_time() + MAX_CPU_SECONDS
-        elif _run.exhausted or time.thread_time() > _run.deadline:
-            _run.exhausted = True
-            raise TooCostly
 
 
 class _Reference:
@@ -72,6 +50,7 @@ class BoundedValidator:
     def __init__(self, root: Schema) -> None:
         self._root = root
         self._patterns = self._subschemas = 0
+        self._reading_ms = 0.0
         self._targets: list[Any] = [root]
         self._numbers = {id(root): 0}
         self._validators: list[jsonschema_rs.Validator] = []
@@ -80,15 +59,14 @@ class BoundedValidator:
         del self._root, self._targets, self._numbers  # Thousands of validators are kept, so each keeps little.
 
     def accepts(self, value: Any) -> bool:
-        _run.deadline, _run.exhausted, _run.validators = 0.0, False, self._validators
-        valid = self._validators[0].is_valid(value)
-        if _run.exhausted:
-            raise TooCostly
-        return valid
+        renew_budget()
+        _run.validators = self._validators
+        return accepts(self._validators[0], value)
 
     def explain(self, value: Any) -> str:
         """Say where a value that was not accepted goes wrong, without quoting it."""
-        _run.deadline, _run.exhausted, _run.validators = 0.0, False, self._validators
+        renew_budget()
+        _run.validators = self._validators
         try:
             self._validators[0].validate(value)
         except jsonschema_rs.ValidationError as error:
@@ -96,7 +74,7 @@ class BoundedValidator:
         return "they do not match the schema"
 
     def _compile(self, schema: Any) -> jsonschema_rs.Validator:
-        keywords: Any = {"usher:meter": _Meter, "usher:ref": _Reference}
+        keywords = KEYWORDS | {"usher:ref": _Reference}
         try:
             return jsonschema_rs.Draft202012Validator(
                 schema, keywords=keywords, pattern_options=_LINEAR_REGEX, offline=True, mask="the value"
@@ -113,9 +91,9 @@ class BoundedValidator:
         out = {keyword: value for keyword, value in schema.items() if keyword in _PLAIN_KEYWORDS}
         self._rewrite_members(schema, out)
         if parts := self._parts(schema):
-            out["allOf"] = [_metered(part) for part in parts]
-        if any(isinstance(value, list | dict) and len(value) > _LONG_LIST for value in out.values()):
-            out = _metered(out)
+            out["allOf"] = [metered(part) for part in parts]
+        if has_long_list(out):
+            out = metered(out)
         if schema.get("nullable") is True:  # OpenAPI's way to allow null.
             return {"if": {"type": "null"}, "else": out}
         return out
@@ -127,7 +105,7 @@ class BoundedValidator:
         if "additionalProperties" in schema and "patternProperties" not in schema:
             out["additionalProperties"] = self._rewrite(schema["additionalProperties"])
         if "contains" in schema:
-            out["contains"] = _metered(self._rewrite(schema["contains"]))
+            out["contains"] = metered(self._rewrite(schema["contains"]))
         if "prefixItems" in schema:
             out["prefixItems"] = [self._rewrite(form) for form in schema["prefixItems"]]
         if "properties" in schema:
@@ -139,7 +117,7 @@ class BoundedValidator:
         # As conditions, `anyOf`, `oneOf` and `not` fail without collecting the errors of every branch.
         for keyword in ("anyOf", "oneOf"):
             if keyword in schema:
-                parts.append({"if": {keyword: [_metered(self._rewrite(b)) for b in schema[keyword]]}, "else": False})
+                parts.append({"if": {keyword: [metered(self._rewrite(b)) for b in schema[keyword]]}, "else": False})
         if "not" in schema:
             parts.append({"if": self._rewrite(schema["not"]), "then": False})
         if "if" in schema:
@@ -160,17 +138,20 @@ class BoundedValidator:
         if patterns is not None and len(patterns) <= 8 and all(map(self._is_linear, patterns)):
             by_name = {
                 "properties": dict.fromkeys(schema.get("properties", ()), True),
-                "patternProperties": {pattern: _metered(self._rewrite(form)) for pattern, form in patterns.items()},
+                "patternProperties": {pattern: metered(self._rewrite(form)) for pattern, form in patterns.items()},
                 "additionalProperties": self._rewrite(schema.get("additionalProperties", True)),
             }
             parts.append({"if": {"maxProperties": 100, "propertyNames": {"maxLength": 128}}, "then": by_name})
         return parts
 
     def _is_linear(self, pattern: str) -> bool:
-        """False for lookaround and backreferences, which need backtracking, and for a pattern that is too large."""
+        """False for lookaround and backreferences, which need backtracking, and for a pattern that costs too much."""
         self._patterns += 1
         if self._patterns > MAX_PATTERNS or len(pattern) > MAX_MATCHED_LENGTH:
             return False
+        if (reading := self._reading_ms + reading_ms(pattern)) > MAX_READING_MS:
+            return False
+        self._reading_ms = reading
         try:
             jsonschema_rs.Draft202012Validator({"pattern": pattern}, pattern_options=_LINEAR_REGEX)
         except jsonschema_rs.ValidationError:
@@ -178,14 +159,9 @@ class BoundedValidator:
         return True
 
 
-def _metered(schema: Any) -> Schema:
-    return {"if": _METER, "then": schema}
-
-
 def _enter(validator: jsonschema_rs.Validator, value: Any) -> None:
     if _run.depth >= MAX_REFERENCE_DEPTH:
-        _run.exhausted = True
-        raise TooCostly
+        give_up()
     _run.depth += 1
     try:
         validator.validate(value)

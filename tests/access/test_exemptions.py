@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from broker.access.exemptions import compile_exemption, is_exempt
+from broker.access.exemptions import compile_exemption, exemptions
 
 SMALL = {"properties": {"amount": {"maximum": 100}}}
 LISTED = {"properties": {"repo": {"enum": ["docs", "site"]}}}
@@ -49,7 +49,35 @@ UNFORCED = {"anyOf": [{"properties": {"force": False}}, {"properties": {"force":
     ],
 )
 def test_a_missing_or_mistyped_value_is_never_exempt(schema, arguments, expected):
-    assert is_exempt(json.dumps(schema), arguments) is expected
+    assert [*exemptions([json.dumps(schema)], arguments)] == [expected]
+
+
+def on_value(schema):
+    return json.dumps({"properties": {"value": schema}})
+
+
+@pytest.mark.parametrize(
+    ("schema", "small", "large"),
+    [
+        ({"items": {"allOf": [{"minimum": -n} for n in range(900)]}}, [1], [1] * 400_000),
+        ({"items": {"enum": [[n] for n in range(2000)]}}, [[1999]], [[1999]] * 400_000),
+        ({"type": "string", "not": {"pattern": "a[ab]{1000}[cd]"}}, "ab" * 1000, "ab" * 1_000_000),
+    ],
+    ids=["branches", "a long list", "a pattern"],
+)
+def test_what_takes_too_long_to_check_is_not_exempt(schema, small, large):
+    assert [*exemptions([on_value(schema)], {"value": large})] == [None]
+    assert [*exemptions([on_value(schema)], {"value": small})] == [True]
+
+
+def test_many_rules_get_no_more_time_than_one():
+    verdicts = [*exemptions([on_value({"items": {"minimum": 0}})] * 5000, {"value": [1] * 100_000})]
+    assert (verdicts[0], verdicts[-1]) == (True, None)
+
+
+def test_an_ordinary_pattern_reads_a_long_text():
+    harmless = on_value({"type": "string", "not": {"pattern": r"(?i)\b(drop|delete|update|insert)\b"}})
+    assert [*exemptions([harmless], {"value": "select 1; " * 25_000})] == [True]
 
 
 @pytest.mark.parametrize(
@@ -72,6 +100,8 @@ def test_a_missing_or_mistyped_value_is_never_exempt(schema, arguments, expected
         ('{"not": {"const": {"branch": "main"}}}', "put `not` on the value itself"),
         ('{"properties": {"branch": {"not": {"const": "main"}}}}', "beside its `type`"),
         ('{"properties": {"a": {"pattern": "(a)\\\\1"}}}', "regex"),
+        (on_value({"anyOf": [{"pattern": "a[ab]{1000}"}] * 500}), "too large together"),
+        (on_value({"pattern": "(?i)" + r"\p{Any}" * 2000}), "too large together"),
         ('{"properties": {"a": ' * 20 + "{}" + "}}" * 20, "nested more than"),
     ],
 )

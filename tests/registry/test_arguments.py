@@ -55,7 +55,7 @@ def test_a_backtracking_pattern_is_matched_in_linear_time():
         check({"pattern": "^(a+)+$"}, "a" * 4000 + "!")
 
 
-@pytest.mark.parametrize("pattern", [r"^(?!x)(a*)*\1b$", "(((a{99}){99}){99})b", "("])
+@pytest.mark.parametrize("pattern", [r"^(?!x)(a*)*\1b$", "(((a{99}){99}){99})b", "(", "(?i)b" + r"[ -\uffff]" * 50])
 def test_a_pattern_that_cannot_be_bounded_is_left_to_the_server(pattern):
     assert check({"pattern": pattern}, "a" * 50) == "a" * 50
 
