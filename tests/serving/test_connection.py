@@ -145,3 +145,17 @@ def test_a_client_that_stops_reading_is_dropped(app):
 def test_usher_serve_has_these_limits(serve, owned_storage):
     served = serve(**owned_storage).ready()
     assert exchange(("127.0.0.1", served.port), GET + b"Long: " + b"x" * MOST_HEAD_BYTES).startswith(b"HTTP/1.1 431")
+
+
+def test_calls_sent_one_behind_the_other_are_answered_in_order(usher):
+    token = usher.agent().token.encode()
+
+    def ping(number, last=b""):
+        body = b'{"jsonrpc":"2.0","id":%d,"method":"ping"}' % number
+        head = b"POST /mcp HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer %b\r\nContent-Length: %d\r\n%b\r\n"
+        return head % (token, len(body), last) + body
+
+    address = ("127.0.0.1", int(usher.url.rpartition(":")[2]))
+    heard = exchange(address, ping(1) + ping(2) + ping(3, b"Connection: close\r\n"))
+    assert re.findall(rb'\r\n\r\n{"jsonrpc":"2.0","id":(\d),"result":{}}', heard) == [b"1", b"2", b"3"]
+    assert (heard.count(b"HTTP/1.1 200 OK\r\ndate: "), heard.count(b"connection: close")) == (3, 1)
