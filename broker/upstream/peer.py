@@ -106,7 +106,7 @@ class Peer(ABC):
 
 
 def is_event_stream(reply: Response) -> bool:
-    return reply.headers.get("Content-Type", "").lower().startswith(EVENT_STREAM)
+    return reply.content_type.startswith(EVENT_STREAM)
 
 
 def _blames_session(message: Incoming) -> bool:

@@ -94,6 +94,21 @@ async def test_a_token_reply_that_is_repeated_late_reaches_nobody():
             assert (await http.fetch(url, trusted=True, method="POST", headers={"Who": who})).body == who.encode()
 
 
+@pytest.mark.parametrize("method", ["POST", "GET"])
+@pytest.mark.parametrize("pause", [0, 0.1], ids=["while it is read", "before it is read"])
+async def test_a_malformed_chunk_ends_the_reply(method, pause):
+    async def serve(reader, writer):
+        await read_head(reader)
+        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n")
+
+    async with raw_server(serve) as (http, url, writers), asyncio.timeout(20):
+        with await http.request(method, URL(url), trusted=True, headers={"Who": "ann"}) as answer:
+            writers[0].write(b"zz\r\n")
+            await asyncio.sleep(pause)
+            with pytest.raises(Unreachable, match="broke off"):
+                await answer.read(100)
+
+
 async def test_a_server_that_speaks_first_is_not_dialled_for_ever():
     async def serve(_, writer):
         writer.write(b"SSH-2.0\r\n")

@@ -6,6 +6,7 @@ This leans on its lower layer, so pyproject.toml holds aiohttp to one minor vers
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -43,6 +44,8 @@ class Pool:
 
     async def request(self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None) -> Response:
         reply = await self._session.request(method, url, headers=headers, data=body, allow_redirects=False)
+        if reply.connection and (protocol := reply.connection.protocol) is not None:
+            _end_with_connection(reply.content, protocol.closed)
         return Response(method, url, headers, reply.status, reply.headers, reply.content, reply.close)
 
     async def post(self, url: URL, headers: Mapping[str, str], body: bytes, reuse: bool) -> Response:
@@ -65,16 +68,32 @@ class Pool:
             if not reuse or unsent or (len(body) > _SURELY_SENT and url.scheme == "https"):
                 protocol.force_close()  # What is left of a body would stand in the next request's way.
             reply, content = await protocol.read()
-            while reply.code < 200 and reply.code != 101:
+            while 100 <= reply.code < 200 and reply.code != 101:
                 reply, content = await protocol.read()
         except BaseException:
             connection.close()
             raise
         if reply.code >= 400:  # An error need not name its request, so one that is sent twice must reach nobody else.
             protocol.force_close()
+        if not content.is_eof():
+            _end_with_connection(content, protocol.closed)
         content.on_eof(connection.release)
         return Response("POST", url, head, reply.code, reply.headers, content, connection.close)
 
     def _template(self, url: URL) -> ClientRequest:
         """Never sent: it tells the pool which connection is wanted, and holds the headers that follow from the URL."""
         return ClientRequest("POST", url, headers=self._session.headers, proxy=self._proxy, loop=self._loop)
+
+
+def _end_with_connection(body: aiohttp.StreamReader, closed: asyncio.Future[None] | None) -> None:
+    """After a malformed chunk aiohttp hangs up without telling the body, whose reader would wait for ever."""
+
+    def fail(_: object) -> None:
+        if not body.is_eof():
+            body.set_exception(aiohttp.ClientPayloadError())
+
+    if closed:
+        closed.remove_done_callback(asyncio.Future.exception)
+        closed.add_done_callback(asyncio.Future.exception)  # once, so that a later reset is not logged as unnoticed
+        closed.add_done_callback(fail)
+        body.on_eof(partial(closed.remove_done_callback, fail))  # type: ignore[arg-type]

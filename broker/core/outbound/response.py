@@ -60,7 +60,7 @@ class Response:
         """The next decompressed bytes of the body; none at its end."""
         try:
             return await (self._body.read(most) if most else self._body.readany())
-        except (aiohttp.ClientError, HttpProcessingError, OSError):
+        except (aiohttp.ClientError, HttpProcessingError, OSError, RuntimeError):  # the last for a closed connection
             raise Unreachable(f"The reply from {self.url.host} broke off.", sent=True) from None
 
     async def read(self, limit: int) -> bytes:
