@@ -131,7 +131,7 @@ def _meter(schema: Any) -> Any:
 @lru_cache(maxsize=512)
 def _compiled_size(pattern: str) -> int:
     """Rounded up. The library does not tell it, but refuses a pattern that is over a limit."""
-    for size in (2048, 8192, 65_536):
+    for size in (2**11, 2**13, 2**15, 2**17, 2**18):
         with suppress(ValueError):
             _compile({"pattern": pattern}, size)
             return size

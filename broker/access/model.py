@@ -166,7 +166,7 @@ class Permit:
         asks = []
         for rule, exempt in zip(rules, exemptions([rule.unless for rule in rules], arguments), strict=True):
             if not exempt and rule.effect == "deny":
-                unchecked = " Its check gave up on arguments this large." if exempt is None else ""
+                unchecked = " Its check ran past Usher's limits." if exempt is None else ""
                 message = f"Rule {rule.cited} denies this call.{unchecked} It allows only arguments that match "
                 return Refusal("denied", f"{message}{rule.unless}", self.server, self.offer, rule)
             if not exempt:

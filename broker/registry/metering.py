@@ -57,6 +57,7 @@ def renew_budget() -> None:
 
 def accepts(validator: jsonschema_rs.Validator, value: Any) -> bool:
     """A part that was given up may have counted either way, so then there is no verdict."""
+    _budget.exhausted = False
     valid = validator.is_valid(value)
     if _budget.exhausted:
         raise TooCostly

@@ -75,6 +75,18 @@ def test_many_rules_get_no_more_time_than_one():
     assert (verdicts[0], verdicts[-1]) == (True, None)
 
 
+def test_a_text_too_long_for_one_pattern_leaves_other_rules_alone():
+    conditions = [on_value({"pattern": "^[^@]{1,64}x"}), on_value({"pattern": "^x"})]
+    assert [*exemptions(conditions, {"value": "x" * 16_000})] == [True, True]
+    assert [*exemptions(conditions, {"value": "x" * 100_000})] == [None, True]
+
+
+def test_a_rule_may_hold_many_patterns_with_counts():
+    names = [f"to{n}" for n in range(20)]
+    unless = {"properties": {name: {"pattern": r"^[^@]{1,64}@example\.com$"} for name in names}}
+    assert [*exemptions([json.dumps(unless)], dict.fromkeys(names, "a@example.com"))] == [True]
+
+
 def test_an_ordinary_pattern_reads_a_long_text():
     harmless = on_value({"type": "string", "not": {"pattern": r"(?i)\b(drop|delete|update|insert)\b"}})
     assert [*exemptions([harmless], {"value": "select 1; " * 25_000})] == [True]
