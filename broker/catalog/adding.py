@@ -17,8 +17,9 @@ from broker.core.database import Connection
 from broker.core.errors import Invalid
 from broker.core.outbound.errors import Unreachable
 from broker.registry.probe import Prober
-from broker.upstream.keys import URL_SECRET, Key, check_key, check_key_id, key_header, store_key
+from broker.upstream.keys import URL_SECRET, Key, check_key, key_header, store_key
 from broker.upstream.servers import AuthMethod, Server, is_shared_address
+from broker.upstream.signin.clients import check_proof
 from oauth.client.options import OAuthOptions
 
 
@@ -48,7 +49,7 @@ async def add_server(
 ) -> ServerView:
     """A server that an agent `proposed` reaches no private network, and its tools wait for review."""
     new.check_limits()
-    check_key_id(new.key_id, new.private_key)
+    check_proof(new.client_secret, new.private_key, new.key_id)
     if new.url and not new.entry_id:
         server, notes = await _add_url(core, actor, new, new.url, url_secrets, proposed)
     elif new.entry_id and not new.url:

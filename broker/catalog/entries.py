@@ -16,8 +16,9 @@ from broker.core.database import Connection
 from broker.core.errors import Conflict, Invalid, NotFound
 from broker.core.ids import SYSTEM, new_id
 from broker.registry.probe import Prober
-from broker.upstream.keys import URL_SECRET, check_key_id, store_client
+from broker.upstream.keys import URL_SECRET, store_client
 from broker.upstream.servers import EDITS_ENTRY, OVERSEES_ENTRY, AuthMethod, viewer
+from broker.upstream.signin.clients import check_proof
 from oauth.client.options import OAuthOptions
 
 MAX_ENTRIES_IN_SCOPE = 10_000
@@ -216,7 +217,7 @@ async def _require_unused_by_others(tx: Connection, actor: Actor, entry: Entry) 
 async def _store_secrets(
     tx: Connection, core: Core, actor: Actor, entry_id: str, definition: Definition, secrets: ClientSecrets
 ) -> None:
-    check_key_id(secrets.key_id, secrets.private_key)
+    check_proof(secrets.client_secret, secrets.private_key, secrets.key_id)
     if not secrets.has_client_secret:
         return
     if definition.oauth.grant == "client_credentials":

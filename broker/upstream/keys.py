@@ -63,11 +63,6 @@ def check_key(key: Key) -> None:
             raise Invalid(f"The value for {name} is empty, or is not one line of printable ASCII.")
 
 
-def check_key_id(key_id: str | None, private_key: str | None) -> None:
-    if key_id and not private_key:
-        raise Invalid("A key id is stored only with its private key.", "Give both, even if the key has not changed.")
-
-
 async def store_key(tx: Connection, core: Core, actor: Actor, server: Server, key: Key, shared: bool = False) -> None:
     actor.require_write()
     if shared:
@@ -95,7 +90,6 @@ async def store_client(
     key_id: str | None = None,
 ) -> None:
     """The app through which everyone signs in to this entry. The caller has checked who may change the entry."""
-    check_key_id(key_id, private_key)
     client = await asyncio.to_thread(make_client, client_id, secret, private_key, key_id)
     await save_client(tx, core, entry_id, organization_id, client)
 

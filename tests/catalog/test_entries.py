@@ -116,6 +116,12 @@ def test_a_key_id_without_its_private_key_is_refused(usher, upstream):
         assert "with its private key" in refusal(usher.api.request(method, path, json=body | {"key_id": "new"}), 400)
 
 
+def test_a_client_secret_beside_a_private_key_is_refused(usher, upstream):
+    oauth = {"grant": "client_credentials", "client_id": "app"}
+    body = {"url": upstream.url, "oauth": oauth, "client_secret": KEY, "private_key": "any"}
+    assert "not both" in refusal(usher.api.post(INSTANCES, json=body), 400)
+
+
 def test_typed_oauth_options_read_back_as_written():
     lines = {"scopes": "a b", "assume_pkce": "true", "extra_params.audience": "x=y"}
     options = oauth_options(f"{name}={value}" for name, value in lines.items())

@@ -26,7 +26,7 @@ class SignInRefused(UsherError):
 
 async def open_adapter(core: Core, url: str, trusted: bool, options: OAuthOptions) -> "Adapter":
     module = await asyncio.to_thread(importlib.import_module, "oauth.client.adapter")
-    adapter: Adapter = module.Adapter(core.http.httpx(trusted), url, options, lambda: core.clock.timestamp())
+    adapter: Adapter = module.Adapter(core.http.httpx(trusted), url, options, core.clock.timestamp)
     return adapter
 
 

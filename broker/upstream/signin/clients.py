@@ -29,10 +29,17 @@ class _Registration:
     scopes: tuple[str, ...]
 
 
-def make_client(client_id: str, secret: str | None, private_key: str | None, key_id: str | None) -> Client:
-    """Checks what a person typed. Reading a private key takes long: use a thread."""
+def check_proof(secret: str | None, private_key: str | None, key_id: str | None) -> None:
+    """Refuses what would be dropped: a client proves itself in one way."""
     if secret and private_key:
         raise Invalid("Give a client secret or a private key, not both.")
+    if key_id and not private_key:
+        raise Invalid("A key id is stored only with its private key.", "Give both, even if the key has not changed.")
+
+
+def make_client(client_id: str, secret: str | None, private_key: str | None, key_id: str | None) -> Client:
+    """Checks what a person typed. Reading a private key takes long: use a thread."""
+    check_proof(secret, private_key, key_id)
     if len(private_key or "") > _LONGEST_SECRET:
         raise Invalid(f"The private key is longer than {_LONGEST_SECRET} characters.")
     try:
