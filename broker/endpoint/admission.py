@@ -72,7 +72,10 @@ async def admit(call: Call, name: str, plan: Planner) -> Order:
             break
     if refusal:
         observe(call, order, record.outcome or "")
-        raise refusal
+        try:
+            raise refusal
+        finally:
+            del refusal  # Its traceback refers to this frame, and the cycle would hold the arguments.
     return order
 
 

@@ -37,7 +37,7 @@ class Reply:
         headers = [(b"content-length", b"%d" % len(message)), *self.headers]
         if message:
             headers.append(_JSON)
-        if status == 200 and (at_once := self._scope.get(AT_ONCE)) and at_once(headers, message):
+        if status == 200 and (at_once := self._scope.get(AT_ONCE)) and at_once(self._scope, headers, message):
             return
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": message})

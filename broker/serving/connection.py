@@ -2,10 +2,9 @@
 
 import asyncio
 import sys
-from functools import partial
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from broker.endpoint.reply import AT_ONCE, Headers
 from broker.wire.messages import encode
@@ -30,6 +29,8 @@ class ClientConnection(HttpToolsProtocol):
         super().connection_lost(exc)
         _cancel(self._request_timer)
         _cancel(self._reading_timer)
+        if self.cycle:  # or the two would hold each other
+            self.cycle.scope.pop(AT_ONCE, None)  # type: ignore[typeddict-item]
 
     def data_received(self, data: bytes) -> None:
         if self.cycle is None or self.cycle.response_complete:  # a blank line during a call begins no request
@@ -59,20 +60,23 @@ class ClientConnection(HttpToolsProtocol):
             return
         super().on_message_complete()
         if self.scope["method"] == "POST":
-            self.scope[AT_ONCE] = partial(self._reply_at_once, self.cycle)  # type: ignore[typeddict-unknown-key]
+            self.scope[AT_ONCE] = self._reply_at_once  # type: ignore[typeddict-unknown-key]
         _cancel(self._request_timer)
         self._request_timer, self._head_bytes = None, 0
         # If it was answered before it had all arrived, uvicorn will not time the idle connection.
         self._owes_request = self.cycle.response_complete
 
     def on_response_complete(self) -> None:
-        self.scope.pop(AT_ONCE, None)  # type: ignore[typeddict-item]  # or only the garbage collector could free it
         super().on_response_complete()
         self._await_reading()  # for an end that is too short to pause writing
 
-    def _reply_at_once(self, cycle: RequestResponseCycle, headers: Headers, body: bytes) -> bool:
-        """A 200 in one write, which saves a system call here and a wake-up at the client. The rest is left to ASGI."""
-        if not cycle.keep_alive or cycle.disconnected or self.flow.write_paused:
+    def _reply_at_once(self, scope: object, headers: Headers, body: bytes) -> bool:
+        """A 200 in one write, which saves a system call here and a wake-up at the client. The rest is left to ASGI.
+
+        The headers are not checked: each is Usher's own, or a value that the request's parser let through.
+        """
+        cycle = self.cycle
+        if cycle.scope is not scope or not cycle.keep_alive or cycle.disconnected or self.flow.write_paused:
             return False
         head = b"\r\n".join(map(b": ".join, cycle.default_headers + headers))
         self.transport.writelines((b"HTTP/1.1 200 OK\r\n%b\r\n\r\n" % head, body))

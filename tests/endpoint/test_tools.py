@@ -1,8 +1,11 @@
+import gc
 import json
 
 import psycopg
 import pytest
 
+from broker.endpoint.admission import Order
+from tests.support.faults import FAULTS
 from tests.support.mcp_client import HANDSHAKE, messages
 from tests.support.people import add_person
 from tests.support.threads import eventually, together
@@ -293,3 +296,16 @@ def test_a_change_bites_after_a_failover_to_an_older_database(usher, connect, up
     usher.sql("UPDATE scopes SET version = version - 1; UPDATE instances SET version = version - 1")
     usher.sql("UPDATE items SET disabled = true")
     assert "disabled" in agent.refusal("notes__echo")
+
+
+def test_a_call_that_goes_wrong_frees_its_arguments_with_no_garbage_collection(connect, upstream):
+    upstream.on |= {"echo": FAULTS["dies before answering"][0], "send": FAULTS["fails"][0]}
+    agent = connect(upstream)
+    calls = [("nothing", "x"), ("notes__echo", 5), ("notes__echo", "x"), ("notes__send", "x")]
+    gc.disable()
+    try:
+        for name, value in calls:
+            agent.post("tools/call", {"name": name, "arguments": {"text": value, "marked": True}})
+        eventually(lambda: not any(type(held) is Order and "marked" in held.arguments for held in gc.get_objects()))
+    finally:
+        gc.enable()

@@ -1,5 +1,4 @@
 import gc
-import sys
 import time
 import weakref
 from itertools import count
@@ -31,27 +30,23 @@ def old_cycle():
     return weakref.ref(node)
 
 
-def growth():
-    return list(map(float, range(sys.getallocatedblocks() // 2)))
-
-
 def test_a_collection_walks_little_however_much_is_held(collector):
     held = [[] for _ in range(200_000)]
     assert len(gc.get_objects()) < len(held) / 4
 
 
-async def test_an_old_cycle_is_freed_once_memory_has_grown(collector):
+async def test_an_old_cycle_is_freed_in_an_idle_minute(collector, monkeypatch):
+    monkeypatch.setattr(time, "process_time", lambda: 0)
     cycle = old_cycle()
-    await collector.look()
+    gc.collect()
     assert cycle()
-    _held = growth()
     await collector.look()
     assert not cycle()
 
 
 async def test_a_busy_worker_puts_the_long_pause_off_but_not_for_ever(collector, monkeypatch):
     monkeypatch.setattr(time, "process_time", count(time.process_time() + 60, 60).__next__)
-    cycle, _held = old_cycle(), growth()
+    cycle = old_cycle()
     for _ in range(MOST_PUT_OFF):
         await collector.look()
     assert cycle()
