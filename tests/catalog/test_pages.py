@@ -28,8 +28,8 @@ def test_a_server_is_found_added_limited_and_removed(usher, browser, upstream):
 def test_a_refused_form_shows_no_secret_back(browser, upstream):
     browser.open("/servers/new")
     typed = {"headers": f"X-Key: {KEY}", "secret": KEY, "client_secret": KEY, "private_key": KEY}
-    page = browser.press("Add server", url=f"{upstream.url}?key={KEY}", name="Bad Name", **typed)
-    assert "cannot be a server's name" in page.text
+    page = browser.press("Add server", url=f"{upstream.url}?key={KEY}", name="notes", **typed)
+    assert "not both" in page.text
     assert KEY not in page.html
 
 
