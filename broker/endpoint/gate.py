@@ -24,6 +24,7 @@ from broker.wire.messages import MALFORMED, encode
 
 log = logging.getLogger(__name__)
 
+MOST_AT_ONCE = 128  # All of a batch go on in one turn of the loop, which must stay short.
 _MOST_REMEMBERED = 100_000
 
 
@@ -107,8 +108,9 @@ class Gate:
                 self._send()
         return waiter
 
-    def _send(self) -> None:
-        requests, waiters, self._requests, self._waiters = self._requests, self._waiters, [], []
+    def _send(self, most: int = MOST_AT_ONCE) -> None:
+        requests, waiters = self._requests[:most], self._waiters[:most]
+        del self._requests[:most], self._waiters[:most]
         self._crowded, first = len(requests) > 1, requests[0]
         if self._crowded or isinstance(first, _Check) or first.stamp is None:
             self._send_batch(requests, waiters)
@@ -137,8 +139,8 @@ class Gate:
             if not waiter.done():
                 waiter.set_result(findings[place])
         self._busy = bool(self._waiters)
-        if self._busy:
-            self._send()
+        if self._busy:  # After a failure all go together, or each batch would wait for a silent database in turn.
+            self._send(MOST_AT_ONCE if findings[0] else len(self._waiters))
 
     def _now(self) -> bytes:
         return encode(self._clock.timestamp())

@@ -7,6 +7,7 @@ import pytest
 from broker.audit.recorder import CallRecord
 from broker.core.errors import Forbidden, Unauthenticated
 from broker.core.ids import digest
+from broker.endpoint.gate import MOST_AT_ONCE
 
 # Triggers are off meanwhile, so no version moves unless the change says so, and each condition is tried by itself.
 CHANGES = {
@@ -61,8 +62,8 @@ def test_in_a_crowd_each_gets_its_own_answer(usher):
     usher.api.ok("DELETE", f"/api/agents/{agents[1].id}")
 
     async def check_all():
-        checks = [gate.check(digest(agent.token).hex()) for agent in agents * 2]
+        checks = [gate.check(digest(agent.token).hex()) for agent in agents * MOST_AT_ONCE]
         return await asyncio.gather(*checks, return_exceptions=True)
 
     found = [getattr(standing, "agent_id", type(standing)) for standing in usher.run(check_all())]
-    assert found == [agents[0].id, Unauthenticated, agents[2].id] * 2
+    assert found == [agents[0].id, Unauthenticated, agents[2].id] * MOST_AT_ONCE
