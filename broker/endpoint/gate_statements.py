@@ -1,19 +1,10 @@
 """The gate's SQL. In both statements $1 is the time, and a call is recorded on the same terms."""
 
+from broker.audit.recorder import CallRecord
+
 SETTINGS = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off"
 
-# The fields of a CallRecord, in its order.
-_FIELDS = {
-    "token": "text",
-    "stamp": "bigint",
-    "instance_id": "text",
-    "method": "text",
-    "tool": "text",
-    "arguments_hash": "text",
-    "arguments_size": "integer",
-    "outcome": "text",
-    "reason": "text",
-}
+_FIELDS = dict.fromkeys(CallRecord.__struct_fields__, "text") | {"stamp": "bigint", "arguments_size": "integer"}
 _STANDING = """
 SELECT agent_id, person_id, organization_id, audience,
        (SELECT endpoint_enabled FROM organizations WHERE id = l.organization_id) AS enabled,
