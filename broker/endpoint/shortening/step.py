@@ -116,8 +116,10 @@ def _join(texts: Sequence[bytes | None]) -> bytes:
 
 def _first_excess_block(blocks: Sequence[Raw], texts: Sequence[bytes | None], limit: int) -> int | None:
     """Even an empty text block takes room. This is the one with which that overhead alone passes the limit."""
+    if len(blocks) <= (most := limit // _BLOCK_OVERHEAD):
+        return None
     plain = (at for at, text in enumerate(texts) if text is not None and not _is_resource(blocks[at]))
-    return next(islice(plain, limit // _BLOCK_OVERHEAD, None), None)
+    return next(islice(plain, most, None), None)
 
 
 def _start(blocks: Sequence[Raw], texts: Sequence[bytes | None], room: int) -> list[Raw]:
