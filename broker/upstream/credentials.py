@@ -50,7 +50,7 @@ class Credentials:
 
     async def authorize(self, server: Server, holder: Holder) -> Authorization:
         cached = await self._current(server, holder)
-        if cached.check_at == math.inf or (now := self._now()) < cached.check_at:
+        if cached.check_at == math.inf or (now := self._core.clock.timestamp()) < cached.check_at:
             return cached.authorization
         # What another replica stored may have expired too, hence the second round.
         for _ in range(2):
@@ -165,9 +165,6 @@ class Credentials:
     def _failed(self, server: Server, problem: str) -> CredentialFailed:
         hint = f"Try again shortly. If it lasts, connect again at {connect_url(self._core, server)}"
         return CredentialFailed(f"Usher has no working token for {server.name} just now. {problem}", hint)
-
-    def _now(self) -> float:
-        return self._core.clock.timestamp()
 
 
 def _expiry(held: HeldGrant) -> float:
