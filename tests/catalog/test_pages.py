@@ -25,11 +25,19 @@ def test_a_server_is_found_added_limited_and_removed(usher, browser, upstream):
     assert "Removed notes" in browser.press("Remove server").text
 
 
-def test_a_refused_form_shows_no_secret_back(browser, upstream):
+@pytest.mark.parametrize(
+    ("proofs", "reason"),
+    [
+        (["client_secret"], "cannot be a server's name"),
+        (["private_key"], "cannot be a server's name"),
+        (["client_secret", "private_key"], "not both"),
+    ],
+)
+def test_a_refused_form_shows_no_secret_back(browser, upstream, proofs, reason):
     browser.open("/servers/new")
-    typed = {"headers": f"X-Key: {KEY}", "secret": KEY, "client_secret": KEY, "private_key": KEY}
-    page = browser.press("Add server", url=f"{upstream.url}?key={KEY}", name="notes", **typed)
-    assert "not both" in page.text
+    typed = {"headers": f"X-Key: {KEY}", "secret": KEY} | dict.fromkeys(proofs, KEY)
+    page = browser.press("Add server", url=f"{upstream.url}?key={KEY}", name="Bad Name", **typed)
+    assert reason in page.text
     assert KEY not in page.html
 
 
