@@ -18,8 +18,9 @@ def missing(reason):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    """Left in TIME_WAIT, so that for a minute the kernel gives it to nobody else. A server can still listen on it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return probe.getsockname()[1]
 
 
