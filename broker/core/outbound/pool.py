@@ -1,6 +1,6 @@
 """An aiohttp pool. A POST goes out on it without the request, task and response that aiohttp would build for each.
 
-Those are a third of a call's cost. Dialling, TLS, pooling, checking headers and parsing the reply remain aiohttp's.
+Those are a quarter of a call's cost. Dialling, TLS, pooling, checking headers and parsing the reply remain aiohttp's.
 This leans on its lower layer, so pyproject.toml holds aiohttp to one minor version.
 """
 
